@@ -59,7 +59,7 @@ def main() -> None:
     gc.set_threshold(50_000)  # Importing torch makes many lasting objects, which are slow to scan again and again
     atexit.register(gc.freeze)
 
-# %% ../nbs/api/cli.ipynb #8b98b094
+# %% ../nbs/api/cli.ipynb #31e8da3f
 def _numbers(separator: str, example: str) -> Callable:
     def parse(context: Any, parameter: Any, text: str | None) -> list[int] | None:
         try:
@@ -115,9 +115,10 @@ def _training(recipe: str | None = "default") -> Callable:
 
 _OUT = click.option("--out", required=True, metavar="DIR", help="The output folder.")
 _FOLDS = click.option("--folds", callback=_numbers(",", "1,2"), metavar="1,2", help="The folds to test on.")
+_SIZE = click.option("--size", callback=_numbers("x", "105x218"), metavar="HxW", help="In pixels.  [default: 105x218]")
 _JOBS = click.option("--jobs", "n_jobs", type=click.IntRange(1), help="Folds to run at once, spread over the GPUs.")
 
-# %% ../nbs/api/cli.ipynb #b0c6e9ae
+# %% ../nbs/api/cli.ipynb #372cf4a3
 def _say(result: object) -> None:
     "Print once, however many processes trained."
     if is_main_process():
@@ -142,7 +143,7 @@ def demo(out: str) -> None:
 @main.command()
 @_with_data
 @click.option("--view", default="LM", show_default=True, metavar="NAME", help="Such as LM, M-NC or NA-2.")
-@click.option("--size", callback=_numbers("x", "105x218"), metavar="HxW", help="In pixels.  [default: 105x218]")
+@_SIZE
 @click.option("--cmap", metavar="NAME", help="A matplotlib colour map.  [default: magma]")
 @_OUT
 def images(clips: Any, view: str, out: str, **style: Any) -> None:
@@ -248,6 +249,7 @@ def audit_recipe(clips: Any, recipe: Any, out: str, folds: list[int] | None, see
     "--tables", default="preprocessing,features,aggregations,augmentation", show_default=True, help="Which to run."
 )
 @click.option("--na-epochs", type=int, help="Epochs in each phase of NA-1 and NA-2.")
+@_SIZE
 @_training(None)
 def paper(clips: Any, out: str, tables: str, **options: Any) -> None:
     "Rerun the spectrogram paper's tables. A run that was stopped resumes."

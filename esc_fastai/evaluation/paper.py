@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['PAPER_TABLES', 'rerun_paper']
 
-# %% ../../nbs/api/evaluation/paper.ipynb #055e3379
+# %% ../../nbs/api/evaluation/paper.ipynb #353460c5
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -20,7 +21,9 @@ from ..data.clips import load_clips
 from ..data.spreadsheet import to_csv
 from .compare import paired_p_value
 from .cross_validate import run_recipes
+from .result import Result
 from ..features.mel import LogMel
+from ..images.named import restyle
 from ..images.picture import picture
 from ..recipes.recipe import Settings
 from ..recipes.train import get_recipe
@@ -42,13 +45,14 @@ PAPER_TABLES = {
     "augmentation": [(view, "strategy2", view) for view in ("NA-1", "NA-2")],
 }
 
-# %% ../../nbs/api/evaluation/paper.ipynb #971caa31
+# %% ../../nbs/api/evaluation/paper.ipynb #3d5ba3b8
 def rerun_paper(
     clips: Any,  # Anything that `load_clips` takes
     out: str | Path,  # A folder for `paper.csv`. A run that was stopped resumes from it
     *,
     tables: Iterable[str] = tuple(PAPER_TABLES),
     na_epochs: int | None = None,  # For NA-1 and NA-2, whose epochs are seven and nine times as long
+    size: tuple[int, int] | None = None,  # Of the pictures, in place of the paper's 105 by 218
     folds: int | Iterable[int] | None = None,
     seed: int = 0,
     n_jobs: int | None = None,
@@ -58,12 +62,15 @@ def rerun_paper(
     require(settings.get("view") is None, "view", "left to the tables", settings.get("view"))
     rows = [(table, *row) for table in tables for row in lookup(table, PAPER_TABLES, "table")]
     folder, data, found = OutFolder(out, ["paper.csv"]), load_clips(clips), []
+
+    @cache
+    def run(strategy: str, view: Any, epochs: int | None) -> Result:
+        changes: Settings = {"view": restyle(view, size=size) if size else view, "epochs": epochs}
+        recipe = get_recipe(strategy, **settings).changed(changes)
+        return run_recipes(data, [recipe], folds, seed, folder.private.absolute(), n_jobs)[0]
+
     for table, name, strategy, view in progress(rows, "Rows"):
-        plain = get_recipe(strategy, **settings)
-        recipe = plain.changed({"view": view, "epochs": na_epochs if name.startswith("NA") else None})
-        baseline, result = (
-            run_recipes(data, [each], folds, seed, folder.private.absolute(), n_jobs)[0] for each in (plain, recipe)
-        )
+        baseline, result = run(strategy, "LM", None), run(strategy, view, na_epochs if name.startswith("NA") else None)
         own, other = (each.predictions.label == each.predictions.predicted for each in (result, baseline))
         found.append(
             {
@@ -75,7 +82,7 @@ def rerun_paper(
                 "example_accuracy": result.metrics["example_accuracy"],
                 "gain": result.accuracy - baseline.accuracy,
                 "p_value": paired_p_value(own, other, result.predictions.group),
-                "epochs": recipe.schedule.phases[0].epochs,
+                "epochs": result.recipe["schedule"]["phases"][0]["epochs"],
                 "seconds": result.metrics["seconds"],
             }
         )

@@ -33,7 +33,7 @@ def plot_confusion(matrix: pd.DataFrame) -> Any:
     ax.set(xlabel="predicted", ylabel="label")
     return figure
 
-# %% ../../nbs/api/evaluation/plots.ipynb #b4c21eb3
+# %% ../../nbs/api/evaluation/plots.ipynb #62e9342a
 def plot_losses(histories: Mapping[int, Sequence[dict]]) -> Any:
     "Each fold's training and validation loss by epoch. Dotted lines part the phases."
     figure, axes = new_figure(8, 2.8, columns=2)
@@ -43,7 +43,8 @@ def plot_losses(histories: Mapping[int, Sequence[dict]]) -> Any:
     ):
         for fold, history in histories.items():
             losses = np.array([epoch[key] for epoch in history], float)
-            ax.plot(range(1, len(losses) + 1), losses, marker=".", markersize=3, label=f"fold {fold}")
+            known = np.flatnonzero(~np.isnan(losses))
+            ax.plot(known + 1, losses[known], marker=".", markersize=3, label=f"fold {fold}")
         for last in np.flatnonzero(np.diff([epoch["phase"] for epoch in history])):
             ax.axvline(last + 1.5, color="grey", linestyle=":")
         ax.set(title=title, xlabel="epoch")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['grad_cam', 'draw_tile', 'plot_attention']
 
-# %% ../../nbs/api/inference/attention.ipynb #a8e72873
+# %% ../../nbs/api/inference/attention.ipynb #a2797a37
 from collections import deque
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -27,9 +27,11 @@ from ..images.arrays import Matrix
 from ..images.picture import Picture
 from ..images.view import Tile
 from ..images.windows import Looped
+from ..models.joined import Members
 from ..models.net import SoundNet
+from ..models.probe import Taps
 
-# %% ../../nbs/api/inference/attention.ipynb #42fd7062
+# %% ../../nbs/api/inference/attention.ipynb #cc86d17f
 def _maps_and_gradients(net: SoundNet, layers: Iterable, x: Tensor, target: int, count: int) -> list[tuple]:
     "The last `count` maps that `layers` put out, each with the gradient of the score of the class `target`."
     maps: deque[Tensor] = deque(maxlen=count)
@@ -47,18 +49,26 @@ def _maps_and_gradients(net: SoundNet, layers: Iterable, x: Tensor, target: int,
 
 def grad_cam(net: SoundNet, x: Tensor, target: int) -> np.ndarray:
     "For each input, the `[rows, columns]` evidence for the class `target`, at the input's size."
-    if hasattr(net.body, "taps"):
+    return _heat(net, x, target).relu()[:, 0].cpu().numpy()
+
+
+def _heat(net: Any, x: Tensor, target: int) -> Tensor:
+    if isinstance(net.body, Members):
+        shares = zip(net.body.shares, net.body, strict=True)
+        return torch.stack([share * _heat(member, x, target) for share, member in shares]).sum(0)
+    if isinstance(net.body, Taps):
         heat = _probe_heat(net, x, target)
     else:
         [(maps, gradient)] = _maps_and_gradients(net, net.body.modules(), x, target, 1)
         heat = (gradient.mean((2, 3), keepdim=True) * maps).sum(1, keepdim=True)
-    return interpolate(heat.relu(), x.shape[2:], mode="bilinear")[:, 0].cpu().numpy()
+    return interpolate(heat, x.shape[2:], mode="bilinear")
 
-# %% ../../nbs/api/inference/attention.ipynb #bcc300a9
+# %% ../../nbs/api/inference/attention.ipynb #8d01f536
 def _probe_heat(net: Any, x: Tensor, target: int) -> Tensor:
     layers = [net.body.layers[number] for number in net.body.taps]
     found = _maps_and_gradients(net, layers, torch.cat([x, torch.zeros_like(x[:1])]), target, len(layers))
-    heats = [(gradient * (maps - maps[-1]))[:-1].sum(1, keepdim=True) for maps, gradient in found]
+    passes = [[each.unflatten(0, (-1, len(x) + 1)) for each in pair] for pair in found]  # Two with `contrast`
+    heats = [(gradient * (maps - maps[:, -1:]))[:, :-1].sum((0, 2))[:, None] for maps, gradient in passes]
     size = heats[-1].shape[2:]
     total = torch.stack([interpolate(heat, size, mode="area") * heat[0].numel() for heat in heats]).sum(0)
     return avg_pool2d(total, (1, 3), 1, (0, 1), count_include_pad=False)

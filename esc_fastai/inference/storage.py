@@ -83,7 +83,7 @@ def write_model(model: Any, folder: Path) -> Path:
         (folder / old).unlink(missing_ok=True)
     return folder
 
-# %% ../../nbs/api/inference/storage.ipynb #501a8167
+# %% ../../nbs/api/inference/storage.ipynb #592743cd
 _TRUSTED = [
     "esc_fastai.models.classical.MixtureClassifier",
     "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
@@ -93,7 +93,7 @@ _TRUSTED = [
 
 # Importing a module is what makes its values known by name.
 _VALUE_MODULES = (
-    "features.auditory features.nbacf images.named models.audio_model models.classical models.probe models.small"
+    "features.auditory features.nbacf images.named models.audio_model models.classical models.joined models.small"
 )
 
 

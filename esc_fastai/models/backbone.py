@@ -71,7 +71,15 @@ def _cut(model: Any) -> tuple[list[nn.Module], int]:
         raise EscError(f"torchvision's {type(model).__name__} is not a chain of layers. Use its name in timm")
     return [_Whole(model)], 0
 
-# %% ../../nbs/api/models/backbone.ipynb #6c4e0820
+# %% ../../nbs/api/models/backbone.ipynb #b024555f
+def _pool_first(model: nn.Module) -> None:
+    for block in list(model.modules()):
+        if type(block).__name__ in ("DenseTransition", "_Transition") and type(block.pool) is nn.AvgPool2d:
+            conv = block.conv
+            del block.conv
+            block.conv = conv
+
+# %% ../../nbs/api/models/backbone.ipynb #dc14566e
 @dataclass(frozen=True, repr=False)
 class Backbone(Network):
     "An ImageNet network."
@@ -92,6 +100,7 @@ class Backbone(Network):
         if shape[0] != 3:
             raise EscError(f"{self.arch} needs a picture as its view")
         body = image_network(self.arch, self.weights, pretrained=pretrained)
+        _pool_first(body)
         layers, early = _cut(body)
         if not (config := getattr(body, "pretrained_cfg", {})):
             for name in {"head", "fc", "classifier"} & dict(body.named_children()).keys():

@@ -5,16 +5,23 @@
 # %% auto #0
 __all__ = ['OWN_RECIPES']
 
-# %% ../../nbs/api/recipes/own.ipynb #430912e1
+# %% ../../nbs/api/recipes/own.ipynb #53579b6c
 from ..images.windows import Looped
 from ..models.backbone import Backbone
+from ..models.joined import Joined
 from ..models.probe import Probe
 from .recipe import Recipe
-from .spectrogram import STRATEGY_2
+from ..training.schedule import Phase, Schedule
 
-# %% ../../nbs/api/recipes/own.ipynb #8b05fbe5
+# %% ../../nbs/api/recipes/own.ipynb #7eeb1a17
 OWN_RECIPES = (
-    Recipe("default", "LM", schedule=STRATEGY_2, summary="Used when none is named; the same as strategy2"),
+    Recipe(
+        "default",
+        Looped(),
+        Joined(),
+        Schedule((Phase(None, spread=4),), lr=1e-3, bs=16, mixup=0.2, smoothing=0.1, balanced=True),
+        summary="The most accurate: a tuned DenseNet-161 joined with a frozen one",
+    ),
     Recipe(
         "quick",
         Looped(),

@@ -25,7 +25,7 @@ from ..models.net import Network
 from ..models.probe import Probe
 from ..training.schedule import Schedule
 
-# %% ../../nbs/api/recipes/recipe.ipynb #38435807
+# %% ../../nbs/api/recipes/recipe.ipynb #86274cca
 class Settings(TypedDict, total=False):
     "What can be changed in a recipe by keyword."
 
@@ -56,8 +56,8 @@ class Recipe(Value):
 
     @property
     def backbone(self) -> Any:
-        "The network inside a probe, or else the model itself."
-        return self.model.backbone if isinstance(self.model, Probe) else self.model
+        "The backbone that the model is built on, or else the model itself."
+        return getattr(self.model, "backbone", self.model)
 
     def accepts(self, setting: str) -> bool:
         "Whether one of the `Settings` means anything to this recipe."
@@ -76,9 +76,8 @@ class Recipe(Value):
         return replace(self, views=Scheme(*(tuple(view.sized_for(lengths) for view in side) for side in sides)))
 
     def _with_backbone(self, backbone: Any) -> "Recipe":
-        return replace(
-            self, model=replace(self.model, backbone=backbone) if isinstance(self.model, Probe) else backbone
-        )
+        model: Any = self.model
+        return replace(self, model=replace(model, backbone=backbone) if hasattr(model, "backbone") else backbone)
 
     def changed(self, settings: Settings) -> "Recipe":
         "The recipe with `settings` applied."

@@ -9,12 +9,12 @@ __all__ = ['STRATEGY_1', 'STRATEGY_2', 'SPECTROGRAM_RECIPES']
 from .recipe import Recipe
 from ..training.schedule import Phase, Schedule
 
-# %% ../../nbs/api/recipes/spectrogram.ipynb #08dcdd74
+# %% ../../nbs/api/recipes/spectrogram.ipynb #dccd7b40
 _PAPER = (
     "Efficient Classification of Environmental Sounds through Multiple Features Aggregation and Data Enhancement"
     " Techniques for Spectrogram Images"
 )
-STRATEGY_1 = Schedule((Phase(7, frozen=2, cycle=False),), lr=1e-4)
+STRATEGY_1 = Schedule((Phase(7, frozen=2, cycle=False),), lr=1e-4, bs=8)
 STRATEGY_2 = Schedule((Phase(7, frozen=1), Phase(7, lr_share=1 / 3, spread=100)))
 
 SPECTROGRAM_RECIPES = (

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECIPES', 'get_recipe', 'fit_examples', 'train']
 
-# %% ../../nbs/api/recipes/train.ipynb #a77df4bc
+# %% ../../nbs/api/recipes/train.ipynb #cbb354f1
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
@@ -19,6 +19,7 @@ from ..data.columns import clips_in
 from ..data.examples import Example, TrainingClips, examples_of, prepare
 from ..inference.model import SoundModel
 from ..models.classical import Classical
+from ..models.joined import Joined
 from ..models.probe import Probe
 from .cats import CAT_RECIPE
 from .classical import CLASSICAL_RECIPES
@@ -41,7 +42,7 @@ def get_recipe(recipe: str | Recipe = "default", **settings: Unpack[Settings]) -
     require(isinstance(recipe, str | Recipe), "recipe", "a name or a Recipe", recipe)
     return (lookup(recipe, RECIPES, "recipe") if isinstance(recipe, str) else recipe).changed(settings)
 
-# %% ../../nbs/api/recipes/train.ipynb #a6672f25
+# %% ../../nbs/api/recipes/train.ipynb #4c3a91c3
 def fit_examples(
     recipe: Recipe,
     examples: Sequence[Example],
@@ -68,9 +69,10 @@ def fit_examples(
     else:
         from esc_fastai.training.fit import fit_network
 
-        classifier, history = fit_network(
-            recipe.model, recipe.schedule, examples, classes, watch=watch, seed=seed, what=what
-        )
+        probe, tuned = recipe.model.members if isinstance(recipe.model, Joined) else (None, recipe.model)
+        classifier, history = fit_network(tuned, recipe.schedule, examples, classes, watch=watch, seed=seed, what=what)
+        if probe and isinstance(recipe.model, Joined):
+            classifier = recipe.model.join(solve_probe(probe, examples, classes, what=what), classifier)
     clips = list(dict.fromkeys(example.clip for example in examples))
     trained_on = TrainingClips.of([seconds[clip] for clip in clips], clips)
     return SoundModel(classifier, recipe.model, recipe.views.test, tuple(classes), trained_on, to_json(recipe)), history

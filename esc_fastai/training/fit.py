@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fit_network']
 
-# %% ../../nbs/api/training/fit.ipynb #a58ae87c
+# %% ../../nbs/api/training/fit.ipynb #2b82c500
 import os
 import tempfile
 import threading
@@ -21,6 +21,7 @@ from fastai.callback.core import Callback, CancelValidException
 from fastai.callback.mixup import MixUp
 from fastai.callback.training import BnFreeze
 from fastai.learner import Learner
+from fastai.losses import CrossEntropyLossFlat
 
 from ..core.errors import EscError
 from ..core.processes import join_processes, on_main_process, process_count
@@ -28,13 +29,21 @@ from ..core.work import progress
 from ..data.examples import Example
 from ..models.hardware import best_device, memory_advice
 from ..models.net import Network, SoundNet
-from .feed import MEMORY_BYTES, ExampleSet, frozen_outputs, loaders, reestimate_frozen_norms
+from esc_fastai.training.feed import (
+    MEMORY_BYTES,
+    ExampleSet,
+    balanced,
+    embedded,
+    frozen_outputs,
+    loaders,
+    reestimate_frozen_norms,
+)
 from .learner import sound_learner
 from .loaders import batch_size
 from .optimizer import FusedAdam
 from .schedule import FALLBACK_LR, SWEEP, Phase, Schedule, valley_rate
 
-# %% ../../nbs/api/training/fit.ipynb #15b22bf7
+# %% ../../nbs/api/training/fit.ipynb #b274c622
 class _Record(Callback):
     "Collects the losses of each step and each epoch, and shows a progress bar."
 
@@ -54,7 +63,8 @@ class _Record(Callback):
         self.random_state = torch.get_rng_state()
 
     def before_validate(self) -> None:
-        if not len(self.dl):
+        self.watching = bool(len(self.dl)) and (self.n_epoch - 1 - self.epoch) % -(-self.n_epoch // 7) == 0
+        if not self.watching:
             raise CancelValidException
 
     def after_validate(self) -> None:
@@ -62,7 +72,7 @@ class _Record(Callback):
 
     def after_epoch(self) -> None:
         train = float(torch.stack(self.step_losses[-len(self.dls.train) :]).mean())
-        valid = self.recorder.loss.value if len(self.dls.valid) else None
+        valid = self.recorder.loss.value if self.watching else None
         self.epoch_losses.append({"train_loss": train, "valid_loss": None if valid is None else float(valid)})
 
     def after_fit(self) -> None:
@@ -75,15 +85,18 @@ def _find_rate(learn: Learner, what: str) -> float | None:
         learn.lr_find(**SWEEP, show_plot=False, suggest_funcs=None)
     return valley_rate(learn.recorder.lrs, [float(loss) for loss in record.step_losses[: len(learn.recorder.lrs)]])
 
-# %% ../../nbs/api/training/fit.ipynb #968cf3e7
+# %% ../../nbs/api/training/fit.ipynb #fe47584d
 def _freeze(learn: Learner, frozen: int, schedule: Schedule, make_loaders: Any, datasets: tuple) -> None:
     net, train, valid = learn.model, *datasets
     learn.freeze_to(frozen)
     net.done, learn.dls = 0, make_loaders(train, valid, view=train.examples[0].view, transforms=schedule.transforms)
     if not frozen:
         return
-    reestimate_frozen_norms(net, learn.dls.train, frozen)
     varies = schedule.transforms or schedule.mixup or any(len(example.array()) > 1 for example in train.examples)
+    if not varies and all(phase.frozen == 2 for phase in schedule.phases):
+        net.done, learn.dls = 2, make_loaders(*(embedded(net, each) for each in datasets))
+        return
+    reestimate_frozen_norms(net, learn.dls.train, frozen)
     if not varies and (frozen == 2 or net.stages[0]):
         plain = make_loaders(train, valid, view=train.examples[0].view, shuffle=False)
         if stored := frozen_outputs(net, plain.train, frozen, limit=MEMORY_BYTES):
@@ -91,7 +104,8 @@ def _freeze(learn: Learner, frozen: int, schedule: Schedule, make_loaders: Any, 
 
 
 def _train_phase(learn: Learner, phase: Phase, lr: float, what: str) -> list[dict]:
-    record = _Record(what, phase.epochs * len(learn.dls.train))
+    epochs = phase.epochs_for(len(learn.dls.train))
+    record = _Record(what, epochs * len(learn.dls.train))
     body = learn.model.spec.body_rate
     rates = np.geomspace(lr / phase.spread, lr, 3) * [body, body, 1]
     callbacks: list[Callback] = [record]
@@ -99,12 +113,12 @@ def _train_phase(learn: Learner, phase: Phase, lr: float, what: str) -> list[dic
         from esc_fastai.training.distributed import SharedBatches
 
         callbacks.append(SharedBatches())
-    (learn.fit_one_cycle if phase.cycle else learn.fit)(phase.epochs, rates, cbs=callbacks)
+    (learn.fit_one_cycle if phase.cycle else learn.fit)(epochs, rates, cbs=callbacks)
     if not all(p.isfinite().all() for p in learn.model.parameters()):
         raise EscError(f"Training diverged at a learning rate of {lr:g}. Give a lower one with --lr, or lr=")
     return record.epoch_losses
 
-# %% ../../nbs/api/training/fit.ipynb #f748d412
+# %% ../../nbs/api/training/fit.ipynb #604c9688
 _ONE_AT_A_TIME = threading.Lock()  # Threads share torch's random numbers
 
 
@@ -121,6 +135,7 @@ def fit_network(
     "The trained network, and for each epoch its phase, rate and losses."
     join_processes()
     device, history = best_device(), []
+    train = balanced(train) if schedule.balanced else train
     bs = batch_size(schedule.bs, len(train))
     make_loaders = partial(loaders, bs=bs, device=device)
     datasets = (
@@ -143,6 +158,7 @@ def fit_network(
             spec,
             n_out=len(classes),
             metrics=None,
+            loss_func=CrossEntropyLossFlat(label_smoothing=schedule.smoothing),
             opt_func=optimizer,
             cbs=[BnFreeze(), *([MixUp(schedule.mixup)] if schedule.mixup else [])],
             train_bn=False,

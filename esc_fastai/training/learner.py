@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LossScaling', 'sound_learner']
 
-# %% ../../nbs/api/training/learner.ipynb #d6bf63af
+# %% ../../nbs/api/training/learner.ipynb #dc487d2f
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,12 +22,14 @@ from fastai.losses import CrossEntropyLossFlat
 from fastai.metrics import accuracy
 from fastcore.foundation import L
 
+from ..core.errors import require
 from ..models.backbone import Backbone
 from ..models.hardware import half_type, keep_freed_memory
+from ..models.joined import Joined
 from ..models.net import Network, SoundNet
 from .optimizer import FusedAdam
 
-# %% ../../nbs/api/training/learner.ipynb #5b94fd57
+# %% ../../nbs/api/training/learner.ipynb #cbb37fe3
 class LossScaling(MixedPrecision):
     "fastai's loss scaling, without its autocast."
 
@@ -68,6 +70,7 @@ def sound_learner(
 ) -> Learner:
     "A learner whose groups are the early layers, the late layers and the head. A pretrained body starts frozen."
     spec = arch if isinstance(arch, Network) else Backbone(arch, weights)
+    require(not isinstance(spec, Joined), "arch", "one network, such as Banded(). Use train for a joined pair", spec)
     keep_freed_memory()
     first = dls.train.one_batch()[0]
     net = spec.build(first.shape[1:], n_out or len(dls.vocab), pretrained=pretrained)

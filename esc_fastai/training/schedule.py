@@ -15,7 +15,7 @@ import numpy as np
 from ..core.errors import require
 from ..core.values import Value
 
-# %% ../../nbs/api/training/schedule.ipynb #09013a15
+# %% ../../nbs/api/training/schedule.ipynb #bee28285
 FALLBACK_LR = 3e-3
 
 
@@ -23,15 +23,20 @@ FALLBACK_LR = 3e-3
 class Phase(Value):
     "A stretch of training."
 
-    epochs: int = 7
+    epochs: int | None = 7  # None follows the data: 10, and up to 40 where that is under 200 steps
     frozen: int = 0  # Layer groups, from the first, in which no weight changes
     cycle: bool = True  # One cycle, or a constant rate
     lr_share: float = 1  # The head's rate, as a share of the schedule's
     spread: float = 1  # The head's rate over the early group's
 
     def __post_init__(self) -> None:
-        require(isinstance(self.epochs, int) and self.epochs >= 1, "epochs", "a whole number from 1", self.epochs)
+        whole = isinstance(self.epochs, int) and self.epochs >= 1
+        require(whole or self.epochs is None, "epochs", "a whole number from 1", self.epochs)
         require(self.frozen in (0, 1, 2), "frozen", "0, 1 or 2", self.frozen)
+
+    def epochs_for(self, steps: int) -> int:
+        "The number of epochs, if each has that many `steps`."
+        return self.epochs or min(40, max(10, round(200 / steps)))
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,12 +52,15 @@ class Schedule(Value):
     wd: float = 0.01
     sqr_mom: float = 0.99
     eps: float = 1e-5
+    smoothing: float = 0  # Label smoothing
+    balanced: bool = False  # Repeat the examples of rare classes in each epoch
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "phases", tuple(self.phases))
         object.__setattr__(self, "transforms", tuple(self.transforms))
         require(self.lr is None or 0 < self.lr < np.inf, "lr", "positive", self.lr)
         require(self.bs is None or self.bs >= 2, "bs", "at least 2", self.bs)
+        require(0 <= self.smoothing < 1, "smoothing", "from 0 to under 1", self.smoothing)
         require(self.optimizer in ("adam", "adamw"), "optimizer", "'adam' or 'adamw'", self.optimizer)
 
 # %% ../../nbs/api/training/schedule.ipynb #18ede51d
