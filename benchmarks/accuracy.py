@@ -8,27 +8,29 @@ from pathlib import Path
 
 import pandas as pd
 
-from esc_fastai.all import RECIPES, cross_validate, eann_table, get_recipe, indoor_clips, load_clips, restyle
+from esc_fastai.all import RECIPES, cross_validate, eann_table, get_recipe, indoor_clips, load_clips
 
 TABLE = Path(__file__).parents[1] / "nbs" / "guide" / "figures" / "accuracy.csv"
 URBAN = ["mean-knn", "mean-tree", "mean-forest", "mean-svm", "conv1d"]
 # What keeps the slowest recipes within reach of two CPU cores
 SHORTENED = {
+    "default": {"arch": "densenet121.ra_in1k"},
     "strategy1": {"arch": "densenet121.ra_in1k"},
     "strategy2": {"arch": "densenet121.ra_in1k"},
-    "na1": {"arch": "resnet18.a1_in1k", "epochs": 1, "lr": 3e-3, "size": (64, 128)},
-    "na2": {"arch": "resnet18.a1_in1k", "epochs": 1, "lr": 3e-3, "size": (64, 128)},
     "eann": {"epochs": 3},
 }
+SEEDS = {"default": [{"seed": 21}, {"seed": 22}]}  # Neither was used in tuning
 
 
 def runs(args):
     if args.esc10:
         clips = load_clips(args.esc10)
-        for name in [name for name in RECIPES if name != "default"]:  # Which is strategy2
-            yield "ESC-10", clips, name, SHORTENED.get(name, {})
+        for name in [name for name in RECIPES if name not in ("na1", "na2")]:  # Which `esc-fastai paper` measures
+            for seed in SEEDS.get(name, [{}]):
+                yield "ESC-10", clips, name, SHORTENED.get(name, {}) | seed
     if args.us8k:
         clips = load_clips(args.us8k).query("fold <= 2")
+        yield "UrbanSound8K", clips, "default", SHORTENED["default"] | SEEDS["default"][0]
         yield "UrbanSound8K", clips, "quick", {}
         for name in URBAN:
             for settings in ({}, {"view": "mean-all"}):
@@ -39,10 +41,10 @@ def runs(args):
             yield "indoor", clips, recipe, {"epochs": 30 if len(recipe.views.train) == 1 else 3}
 
 
-def measure(clips, recipe):
+def measure(clips, recipe, seed):
     with tempfile.TemporaryDirectory() as os.environ["ESC_FASTAI_CACHE"]:
         began = time.perf_counter()
-        result = cross_validate(clips, recipe)
+        result = cross_validate(clips, recipe, seed=seed)
         seconds = time.perf_counter() - began
     figures = {key: result.metrics[key] for key in ("accuracy", "example_accuracy", "f1", "specificity")}
     figures["spread"] = result.fold_metrics.accuracy.std()
@@ -62,12 +64,10 @@ def main():
     args = parser.parse_args()
     rows = pd.read_csv(TABLE, keep_default_na=False).to_dict("records") if TABLE.exists() else []
     for data, clips, recipe, settings in runs(args):
-        recipe = get_recipe(recipe, **{key: value for key, value in settings.items() if key != "size"})
-        if "size" in settings:
-            recipe = get_recipe(recipe, view=restyle(recipe.views, size=settings["size"]))
+        recipe = get_recipe(recipe, **{key: value for key, value in settings.items() if key != "seed"})
         key = {"data": data, "recipe": recipe.name, "settings": " ".join(f"{k}={v}" for k, v in settings.items())}
         if recipe.name.startswith(tuple(args.only)) and not any(key.items() <= row.items() for row in rows):
-            rows.append(key | measure(clips, recipe))
+            rows.append(key | measure(clips, recipe, settings.get("seed", 0)))
             print(rows[-1], flush=True)
             pd.DataFrame(rows).to_csv(TABLE, index=False)
 

@@ -55,7 +55,7 @@ def jobs(model, short):
     yield "load_clips", lambda data, out: esc.load_clips(data)
     yield from ((f"feature {name}", partial(each, getattr(esc, name)())) for name in FEATURES)
     yield from ((f"step {name}", partial(each, getattr(esc, name)())) for name in STEPS)
-    yield from ((f"recipe {name}", partial(train, name)) for name in esc.RECIPES if name != "default")
+    yield from ((f"recipe {name}", partial(train, name)) for name in esc.RECIPES)
     for words in [
         "images DATA --out OUT",
         "check DATA",

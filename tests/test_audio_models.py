@@ -40,6 +40,13 @@ def test_a_saved_model_predicts_as_validation_did_without_its_source(clips, ast,
     np.testing.assert_allclose(found[list(model.classes)], result.probabilities, atol=1e-4)
 
 
+def test_the_default_recipe_joins_a_frozen_and_a_tuned_copy(clips, ast, tmp_path):
+    model = load_model(train(clips, arch=ast, epochs=1).save(tmp_path / "model"))
+    probe, tuned = (net.body.model.embeddings.patch_embeddings.projection.weight for net in model.classifier.body)
+    assert torch.allclose(probe, tuned, atol=1e-3) and not probe.equal(tuned)
+    assert (model.predict(clips.path).predicted == clips.label).mean() > 0.6
+
+
 def test_whisper_by_name(clips, tmp_path, cli):
     clips.groupby("label").head(2).dropna(axis=1).to_csv(tmp_path / "few.csv", index=False)
     cli("train", tmp_path / "few.csv", "--recipe", "quick", "--arch", "openai/whisper-tiny", "--out", tmp_path / "m")

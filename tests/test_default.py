@@ -110,7 +110,7 @@ def test_a_densenet_computes_what_its_source_does(make, tmp_path):
 
 
 def test_format_1_of_a_joined_model():
-    """Stored models depend on these names, and on how each member's scores are scaled."""
+    """Stored models depend on these names, on the probe's second picture, and on the scale of each member."""
     net = Joined(Backbone("resnet18")).build((3, 32, 32), 2, pretrained=False)
     state = net.state_dict()
     assert state["body.0.head.weight"].shape == (2, 25088) and state["body.1.head.2.weight"].shape == (2, 12544)
@@ -118,4 +118,9 @@ def test_format_1_of_a_joined_model():
     for key, value in {"0.head.weight": 0, "0.head.bias": 2, "1.head.0.weight": 0, "1.head.0.bias": 1}.items():
         state[f"body.{key}"].fill_(value)
     state["body.1.head.2.weight"].fill_(1 / 1024)
+    taps, x = net.body[0].body, torch.tensor([0.0, 1, 5]).expand(1, 3, 32, 3)
+    both, taps.contrast = taps(x), False
+    contrast = torch.tensor([-2.2, -1.6, 2.2]).expand_as(x)
+    torch.testing.assert_close(both, torch.cat([taps(x), taps(contrast)], 1), atol=1e-3, rtol=1e-3)
+    taps.contrast = True
     assert net(torch.rand(1, 3, 32, 32))[0].tolist() == pytest.approx([0.5 * 2 + 0.75] * 2, abs=1e-3)

@@ -40,11 +40,11 @@ def test_batch_transforms_stay_on_the_gpu(transform):
 
 
 @pytest.mark.parametrize("half", [None, torch.float16], ids=["native", "as on a T4"])
-@pytest.mark.parametrize("name", ["strategy2", "eann"])
-def test_a_gpu_model_is_finite_and_predicts_alike_on_the_cpu(clips, quick, tmp_path, monkeypatch, name, half):
+@pytest.mark.parametrize("name", ["default", "strategy1", "strategy2", "eann"])
+def test_a_gpu_model_is_finite_and_predicts_alike_on_the_cpu(clips, tiny, tmp_path, monkeypatch, name, half):
     for module in ("models.net", "training.learner") if half else ():
         monkeypatch.setattr(f"esc_fastai.{module}.half_type", lambda device: half)
-    model = train(clips, name, **(quick | {"epochs": 3, "lr": None} if name == "strategy2" else {"epochs": 2}))
+    model = train(clips, name, epochs=3, **({} if name == "eann" else tiny))
     assert all(p.is_cuda and p.isfinite().all() for p in model.classifier.parameters())
     on_gpu = model.predict(clips, probabilities=True)
     monkeypatch.setattr("esc_fastai.inference.storage.best_device", lambda: torch.device("cpu"))

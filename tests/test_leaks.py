@@ -88,11 +88,13 @@ def test_no_recording_is_on_both_sides_and_each_clip_is_tested_once(sounds, seed
         assert not own_folds or fold.clips["path"] == table.path[table.fold == fold.fold].tolist()
 
 
-@pytest.mark.parametrize("name", ["strategy2", "na2", "quick", "eann", "mean-svm"])
+@pytest.mark.parametrize("name", ["default", "strategy1", "strategy2", "na2", "quick", "eann", "mean-svm"])
 def test_the_test_fold_does_not_touch_the_weights(clips, tiny, tmp_path, monkeypatch, name):
     options = {
         "strategy2": tiny | {"view": restyle("LM", size=32), "epochs": 2},  # With lr_find
         "na2": tiny | {"view": restyle("NA-2", size=32), "epochs": 1, "lr": 3e-3, "bs": 32},
+        "default": tiny | {"epochs": 2},
+        "strategy1": tiny | {"epochs": 2},
         "quick": tiny,
         "eann": {"epochs": 2, "bs": 32},
     }.get(name, {})

@@ -3,6 +3,7 @@ import sys
 from dataclasses import replace
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 import timm
 import torch
@@ -37,6 +38,7 @@ from esc_fastai.all import (
     train,
 )
 from esc_fastai.models import hardware
+from esc_fastai.models.net import SoundNet
 from esc_fastai.training import feed, fit
 
 
@@ -225,3 +227,19 @@ def test_running_out_of_gpu_memory_names_bs(clips, quick, monkeypatch):
     monkeypatch.setattr(Learner, "_backward", exhausted)
     with pytest.raises(EscError, match="--bs"):
         train(clips, **quick)
+
+
+def test_strategy_1_shares_an_untouched_body_between_folds(clips, quick, tmp_path, monkeypatch):
+    monkeypatch.setenv("ESC_FASTAI_CACHE", str(tmp_path))
+    seen, through = [], SoundNet.through
+
+    def counted(net, x, first=0, stop=3):
+        seen.append(len(x) if first == 0 else 0)
+        return through(net, x, first, stop)
+
+    monkeypatch.setattr(SoundNet, "through", counted)
+    cold = cross_validate(clips, "strategy1", **quick)
+    assert sum(seen) == 2 * len(clips)  # Once for all the training, and once to be scored
+    np.testing.assert_array_equal(cross_validate(clips, "strategy1", **quick).probabilities, cold.probabilities)
+    state, original = train(clips, "strategy1", **quick).classifier.body.state_dict(), load_file(quick["weights"])
+    assert all(value.cpu().equal(original[name]) for name, value in state.items())

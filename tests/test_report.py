@@ -9,7 +9,7 @@ import pytest
 import soundfile
 from scipy.stats import beta
 
-from esc_fastai.all import cross_validate, load_audio, load_clips, load_result
+from esc_fastai.all import cross_validate, load_audio, load_clips, load_result, restyle
 from esc_fastai.evaluation.metrics import intervals
 from esc_fastai.evaluation.paper import PAPER_TABLES
 
@@ -47,12 +47,13 @@ def test_the_papers_tables_resume(clips, tiny, tmp_path, cli, monkeypatch):
     few = clips[clips.fold <= 2].dropna(axis=1)
     few.to_csv(tmp_path / "few.csv", index=False)
     command = ["paper", tmp_path / "few.csv", "--arch", tiny["arch"], "--weights", tiny["weights"], "--out", tmp_path]
-    command += ["--folds", 1, "--epochs", 1, "--lr", 1e-3]
+    command += ["--folds", 1, "--epochs", 1, "--lr", 1e-3, "--size", "48x64"]
     cli(*command)
     table = pd.read_csv(tmp_path / "paper.csv")
     assert len(table) == sum(map(len, PAPER_TABLES.values()))
     assert table.query("row in ['LM', 'trim 40 dB']").gain.tolist() == [0, 0, 0]
-    expected = cross_validate(few, "strategy2", view="M-NC", folds=1, epochs=1, lr=1e-3, **tiny).accuracy
+    view = restyle("M-NC", size=(48, 64))
+    expected = cross_validate(few, "strategy2", view=view, folds=1, epochs=1, lr=1e-3, **tiny).accuracy
     assert table.query("row == 'M-NC'").accuracy.iloc[1] == pytest.approx(expected, abs=1e-4)
 
     monkeypatch.delattr("esc_fastai.training.fit.fit_network")

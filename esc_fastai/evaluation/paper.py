@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PAPER_TABLES', 'rerun_paper']
 
-# %% ../../nbs/api/evaluation/paper.ipynb #353460c5
+# %% ../../nbs/api/evaluation/paper.ipynb #2eb4e087
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -16,6 +16,7 @@ import pandas as pd
 from ..audio.steps import ReduceNoise
 from ..core.errors import lookup, require
 from ..core.files import OutFolder
+from ..core.values import from_json
 from ..core.work import progress
 from ..data.clips import load_clips
 from ..data.spreadsheet import to_csv
@@ -45,7 +46,7 @@ PAPER_TABLES = {
     "augmentation": [(view, "strategy2", view) for view in ("NA-1", "NA-2")],
 }
 
-# %% ../../nbs/api/evaluation/paper.ipynb #3d5ba3b8
+# %% ../../nbs/api/evaluation/paper.ipynb #7454fe7f
 def rerun_paper(
     clips: Any,  # Anything that `load_clips` takes
     out: str | Path,  # A folder for `paper.csv`. A run that was stopped resumes from it
@@ -82,7 +83,7 @@ def rerun_paper(
                 "example_accuracy": result.metrics["example_accuracy"],
                 "gain": result.accuracy - baseline.accuracy,
                 "p_value": paired_p_value(own, other, result.predictions.group),
-                "epochs": result.recipe["schedule"]["phases"][0]["epochs"],
+                "epochs": from_json(result.recipe).schedule.phases[0].epochs,
                 "seconds": result.metrics["seconds"],
             }
         )

@@ -19,7 +19,7 @@ from ..data.examples import Example
 from ..models.hardware import exactly
 from ..models.net import SoundNet
 
-# %% ../../nbs/api/training/embed.ipynb #9f3d9bf4
+# %% ../../nbs/api/training/embed.ipynb #d576b6c8
 def embed_examples(net: SoundNet, examples: Sequence[Example], what: str, *, cache: bool = True) -> list[np.ndarray]:
     "The `[windows, features]` that the head of `net` gets for each example."
     device, body = next(net.eval().parameters()).device, hashlib.sha256()
@@ -33,8 +33,8 @@ def embed_examples(net: SoundNet, examples: Sequence[Example], what: str, *, cac
         entry = entry_path(keys[example.view], example.clip)
         if (values := read_entry(entry)) is None:
             batches = torch.from_numpy(example.array()).to(device).split(4)
-            values = torch.cat([net.through(example.view.to_input(batch), stop=2) for batch in batches])
-            values = values.float().cpu().numpy()
+            outputs = torch.cat([net.through(example.view.to_input(batch), stop=2) for batch in batches])
+            values = outputs.float().cpu().numpy()
             if cache:
                 write_entry(entry, values)
         return values

@@ -43,7 +43,7 @@ from .loaders import batch_size
 from .optimizer import FusedAdam
 from .schedule import FALLBACK_LR, SWEEP, Phase, Schedule, valley_rate
 
-# %% ../../nbs/api/training/fit.ipynb #b274c622
+# %% ../../nbs/api/training/fit.ipynb #b3308b03
 class _Record(Callback):
     "Collects the losses of each step and each epoch, and shows a progress bar."
 
@@ -51,6 +51,7 @@ class _Record(Callback):
 
     def __init__(self, what: str, steps: int) -> None:
         self.bar = progress(None, what, steps)
+        self.watching = False
         self.step_losses: list[torch.Tensor] = []
         self.epoch_losses: list[dict] = []
 

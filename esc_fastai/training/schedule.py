@@ -15,7 +15,7 @@ import numpy as np
 from ..core.errors import require
 from ..core.values import Value
 
-# %% ../../nbs/api/training/schedule.ipynb #bee28285
+# %% ../../nbs/api/training/schedule.ipynb #bd6237c8
 FALLBACK_LR = 3e-3
 
 
@@ -23,7 +23,7 @@ FALLBACK_LR = 3e-3
 class Phase(Value):
     "A stretch of training."
 
-    epochs: int | None = 7  # None follows the data: 10, and up to 40 where that is under 200 steps
+    epochs: int | None = 7  # None follows the data: 10, and up to 40 where that is under 300 steps
     frozen: int = 0  # Layer groups, from the first, in which no weight changes
     cycle: bool = True  # One cycle, or a constant rate
     lr_share: float = 1  # The head's rate, as a share of the schedule's
@@ -36,7 +36,7 @@ class Phase(Value):
 
     def epochs_for(self, steps: int) -> int:
         "The number of epochs, if each has that many `steps`."
-        return self.epochs or min(40, max(10, round(200 / steps)))
+        return self.epochs or min(40, max(10, round(300 / steps)))
 
 
 @dataclass(frozen=True, repr=False)

@@ -32,7 +32,7 @@ def deal(targets: np.ndarray, count: int) -> list[np.ndarray]:
         for part in range(count)
     ]
 
-# %% ../../nbs/api/training/solve.ipynb #a9b1f013
+# %% ../../nbs/api/training/solve.ipynb #b2ee38b8
 SHARPNESS = 10
 
 
@@ -49,8 +49,8 @@ def solve_probe(spec: Probe, train: Sequence[Example], classes: Sequence[str], *
         examples, counts, labels = [train[i] for i in part], windows[part], targets[part]
         x = np.concatenate(embed_examples(net, examples, what, cache=size < cache_limit() / 2))
         weights = len({example.clip for example in examples}) / len(classes) / np.bincount(labels)[labels] / counts
-        y, weights = np.eye(len(classes))[labels.repeat(counts)], weights.repeat(counts)
-        return ridge(*(torch.from_numpy(each).float() for each in (x, y, weights)), spec.penalty)
+        y = torch.eye(len(classes))[labels.repeat(counts)]
+        return ridge(torch.from_numpy(x), y, torch.from_numpy(weights.repeat(counts)).float(), spec.penalty)
 
     parts = deal(targets, math.ceil(max(size / PART_BYTES, windows.sum() / PART_ROWS)))
     matrix, bias = torch.zeros(()), torch.zeros(())
