@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from esc_fastai.all import RECIPES, cross_validate, eann_table, get_recipe, indoor_clips, load_clips
+from esc_fastai.all import RECIPES, cross_validate, eann_table, get_recipe, indoor_clips, load_clips, restyle
 
 TABLE = Path(__file__).parents[1] / "nbs" / "guide" / "figures" / "accuracy.csv"
 URBAN = ["mean-knn", "mean-tree", "mean-forest", "mean-svm", "conv1d"]
@@ -17,6 +17,8 @@ SHORTENED = {
     "default": {"arch": "densenet121.ra_in1k"},
     "strategy1": {"arch": "densenet121.ra_in1k"},
     "strategy2": {"arch": "densenet121.ra_in1k"},
+    "na1": {"arch": "resnet18.a1_in1k", "epochs": 1, "lr": 3e-3, "size": (64, 128)},
+    "na2": {"arch": "resnet18.a1_in1k", "epochs": 1, "lr": 3e-3, "size": (64, 128)},
     "eann": {"epochs": 3},
 }
 SEEDS = {"default": [{"seed": 21}, {"seed": 22}]}  # Neither was used in tuning
@@ -25,7 +27,7 @@ SEEDS = {"default": [{"seed": 21}, {"seed": 22}]}  # Neither was used in tuning
 def runs(args):
     if args.esc10:
         clips = load_clips(args.esc10)
-        for name in [name for name in RECIPES if name not in ("na1", "na2")]:  # Which `esc-fastai paper` measures
+        for name in RECIPES:
             for seed in SEEDS.get(name, [{}]):
                 yield "ESC-10", clips, name, SHORTENED.get(name, {}) | seed
     if args.us8k:
@@ -64,7 +66,9 @@ def main():
     args = parser.parse_args()
     rows = pd.read_csv(TABLE, keep_default_na=False).to_dict("records") if TABLE.exists() else []
     for data, clips, recipe, settings in runs(args):
-        recipe = get_recipe(recipe, **{key: value for key, value in settings.items() if key != "seed"})
+        recipe = get_recipe(recipe, **{key: value for key, value in settings.items() if key not in ("seed", "size")})
+        if "size" in settings:
+            recipe = get_recipe(recipe, view=restyle(recipe.views, size=settings["size"]))
         key = {"data": data, "recipe": recipe.name, "settings": " ".join(f"{k}={v}" for k, v in settings.items())}
         if recipe.name.startswith(tuple(args.only)) and not any(key.items() <= row.items() for row in rows):
             rows.append(key | measure(clips, recipe, settings.get("seed", 0)))

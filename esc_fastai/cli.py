@@ -118,7 +118,7 @@ _FOLDS = click.option("--folds", callback=_numbers(",", "1,2"), metavar="1,2", h
 _SIZE = click.option("--size", callback=_numbers("x", "105x218"), metavar="HxW", help="In pixels.  [default: 105x218]")
 _JOBS = click.option("--jobs", "n_jobs", type=click.IntRange(1), help="Folds to run at once, spread over the GPUs.")
 
-# %% ../nbs/api/cli.ipynb #372cf4a3
+# %% ../nbs/api/cli.ipynb #61a8e871
 def _say(result: object) -> None:
     "Print once, however many processes trained."
     if is_main_process():
@@ -248,6 +248,7 @@ def audit_recipe(clips: Any, recipe: Any, out: str, folds: list[int] | None, see
 @click.option(
     "--tables", default="preprocessing,features,aggregations,augmentation", show_default=True, help="Which to run."
 )
+@click.option("--strategy", type=click.IntRange(1, 2), help="Run only the rows of Strategy 1, or of Strategy 2.")
 @click.option("--na-epochs", type=int, help="Epochs in each phase of NA-1 and NA-2.")
 @_SIZE
 @_training(None)

@@ -59,3 +59,5 @@ def test_the_papers_tables_resume(clips, tiny, tmp_path, cli, monkeypatch):
     monkeypatch.delattr("esc_fastai.training.fit.fit_network")
     cli(*command)
     assert pd.read_csv(tmp_path / "paper.csv").equals(table)
+    cli(*command, "--strategy", 1)
+    assert pd.read_csv(tmp_path / "paper.csv").equals(table.query("strategy == 'strategy1'").reset_index(drop=True))

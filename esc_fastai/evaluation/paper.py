@@ -46,12 +46,13 @@ PAPER_TABLES = {
     "augmentation": [(view, "strategy2", view) for view in ("NA-1", "NA-2")],
 }
 
-# %% ../../nbs/api/evaluation/paper.ipynb #7454fe7f
+# %% ../../nbs/api/evaluation/paper.ipynb #7d188eef
 def rerun_paper(
     clips: Any,  # Anything that `load_clips` takes
     out: str | Path,  # A folder for `paper.csv`. A run that was stopped resumes from it
     *,
     tables: Iterable[str] = tuple(PAPER_TABLES),
+    strategy: int | None = None,  # 1 or 2, for that strategy's rows only
     na_epochs: int | None = None,  # For NA-1 and NA-2, whose epochs are seven and nine times as long
     size: tuple[int, int] | None = None,  # Of the pictures, in place of the paper's 105 by 218
     folds: int | Iterable[int] | None = None,
@@ -62,22 +63,24 @@ def rerun_paper(
     "A row for each row of the paper's `tables`: accuracy, its spread over the folds, and the test against LM."
     require(settings.get("view") is None, "view", "left to the tables", settings.get("view"))
     rows = [(table, *row) for table in tables for row in lookup(table, PAPER_TABLES, "table")]
+    rows = [row for row in rows if strategy is None or row[2] == f"strategy{strategy}"]
+    require(bool(rows), "strategy", "one that the tables have rows for", strategy)
     folder, data, found = OutFolder(out, ["paper.csv"]), load_clips(clips), []
 
     @cache
-    def run(strategy: str, view: Any, epochs: int | None) -> Result:
+    def run(method: str, view: Any, epochs: int | None) -> Result:
         changes: Settings = {"view": restyle(view, size=size) if size else view, "epochs": epochs}
-        recipe = get_recipe(strategy, **settings).changed(changes)
+        recipe = get_recipe(method, **settings).changed(changes)
         return run_recipes(data, [recipe], folds, seed, folder.private.absolute(), n_jobs)[0]
 
-    for table, name, strategy, view in progress(rows, "Rows"):
-        baseline, result = run(strategy, "LM", None), run(strategy, view, na_epochs if name.startswith("NA") else None)
+    for table, name, method, view in progress(rows, "Rows"):
+        baseline, result = run(method, "LM", None), run(method, view, na_epochs if name.startswith("NA") else None)
         own, other = (each.predictions.label == each.predictions.predicted for each in (result, baseline))
         found.append(
             {
                 "table": table,
                 "row": name,
-                "strategy": strategy,
+                "strategy": method,
                 "accuracy": result.accuracy,
                 "spread": result.fold_metrics.accuracy.std(),
                 "example_accuracy": result.metrics["example_accuracy"],
