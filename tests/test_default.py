@@ -100,13 +100,16 @@ def test_a_probe_too_large_for_memory_is_the_mean_of_its_parts(clips, tiny, monk
 
 @pytest.mark.parametrize("make", [lambda: timm.create_model("densenet121"), torchvision.models.densenet121])
 def test_a_densenet_computes_what_its_source_does(make, tmp_path):
-    source, x = make().eval(), torch.rand(1, 3, 70, 90)
+    source, x = make().eval(), torch.rand(2, 3, 70, 90)
     save_file(source.state_dict(), tmp_path / "w.safetensors")
     arch = "densenet121" if hasattr(source, "pretrained_cfg") else make
     net = Backbone(arch, tmp_path / "w.safetensors").build(x.shape[1:], 2).eval()
     assert type(list(net.body.features.transition1)[-1]) is torch.nn.Conv2d
-    with torch.no_grad():
-        torch.testing.assert_close(net.body.features(x), source.features(x), rtol=1e-3, atol=1e-4)
+    found = []
+    for model in (net.body, source):
+        maps = model.double().train().features(x.double())
+        found.append((maps, torch.autograd.grad(maps.sin().sum(), model.features.conv0.weight)))
+    torch.testing.assert_close(*found, rtol=1e-5, atol=1e-6)
 
 
 def test_format_1_of_a_joined_model():
