@@ -946,6 +946,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                        'esc_fastai/models/joined.py'),
                                           'esc_fastai.models.joined.Members': ( 'api/models/joined.html#members',
                                                                                 'esc_fastai/models/joined.py'),
+                                          'esc_fastai.models.joined.Members.__init__': ( 'api/models/joined.html#members.__init__',
+                                                                                         'esc_fastai/models/joined.py'),
                                           'esc_fastai.models.joined.Members.forward': ( 'api/models/joined.html#members.forward',
                                                                                         'esc_fastai/models/joined.py')},
             'esc_fastai.models.net': { 'esc_fastai.models.net.Network': ('api/models/net.html#network', 'esc_fastai/models/net.py'),

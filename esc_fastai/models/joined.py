@@ -18,11 +18,14 @@ from .banded import Banded
 from .net import Network, SoundNet, Standardize
 from .probe import Probe
 
-# %% ../../nbs/api/models/joined.ipynb #bebf04c2
+# %% ../../nbs/api/models/joined.ipynb #08c8d9c5
 class Members(nn.ModuleList):
     "The weighted sum of a probe's scores and a tuned network's."
 
     shares = (0.5, 0.75)
+
+    def __init__(self, probe: SoundNet, tuned: SoundNet) -> None:
+        super().__init__([probe, tuned])
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.stack([share * net(x) for share, net in zip(self.shares, self, strict=True)]).sum(0)
@@ -41,7 +44,7 @@ class Joined(Network):
 
     def join(self, probe: SoundNet, tuned: SoundNet) -> SoundNet:
         "One network from the networks of the two `members`."
-        body, unscaled = Members([probe, tuned]), Standardize(torch.zeros(1), torch.ones(1))
+        body, unscaled = Members(probe, tuned), Standardize(torch.zeros(1), torch.ones(1))
         return SoundNet(self, unscaled, body, [body], 0, nn.Identity()).to(probe.scale.mean.device).eval()
 
     def build(self, shape: Sequence[int], classes: int, *, pretrained: bool = True) -> SoundNet:
