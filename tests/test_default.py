@@ -59,7 +59,7 @@ def test_it_takes_a_vision_transformer(clips, tmp_path):
 
 def test_a_learner_takes_one_member_only(clips, tiny):
     dls, model = SoundDataLoaders.from_clips(clips), get_recipe(**tiny).model
-    assert len(sound_learner(dls, model.members[1]).opt.param_lists) == 3
+    assert len(sound_learner(dls, model.tuned).opt.param_lists) == 3
     with pytest.raises(EscError, match="Banded"):
         sound_learner(dls, model)
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['AudioModel', 'names_audio_model', 'audio_model']
 
-# %% ../../nbs/api/models/audio_model.ipynb #8ae9ed74
+# %% ../../nbs/api/models/audio_model.ipynb #af29f185
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from ..core.errors import EscError
 from ..images.extracted import Extracted, import_transformers
 from .backbone import new_head
-from .net import Network, SoundNet, Standardize
+from .net import Network, SoundNet, Standardize, output_width
 
 # %% ../../nbs/api/models/audio_model.ipynb #5f373d6f
 class _Encoder(nn.Module):
@@ -42,7 +42,7 @@ def _from_hub(loader: Any, name: str, **options: Any) -> Any:
             " Kaggle, the notebook's Internet switch. Otherwise give the model's folder with --arch, or arch="
         ) from None
 
-# %% ../../nbs/api/models/audio_model.ipynb #260877a5
+# %% ../../nbs/api/models/audio_model.ipynb #c161fe2a
 @dataclass(frozen=True, repr=False)
 class AudioModel(Network):
     "A Hugging Face audio model. Make one with `audio_model`."
@@ -61,8 +61,7 @@ class AudioModel(Network):
         else:
             model = transformers.AutoModel.from_config(config, trust_remote_code=False)
         body, unscaled = _Encoder(model.float()), Standardize(torch.zeros(1), torch.ones(1))
-        with torch.no_grad():
-            width = body.eval()(torch.zeros(1, *shape)).shape[1]
+        width = output_width(body, shape)
         return SoundNet(self, unscaled, body, [body], 0, new_head(width, classes)).train()
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Backbone', 'new_head']
 
-# %% ../../nbs/api/models/backbone.ipynb #325d837c
+# %% ../../nbs/api/models/backbone.ipynb #7d894a2c
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.errors import EscError
-from .net import Network, SoundNet, Standardize
+from .net import Network, SoundNet, Standardize, output_width
 from .weights import image_network
 
 # %% ../../nbs/api/models/backbone.ipynb #443b3bb3
@@ -79,7 +79,7 @@ def _pool_first(model: nn.Module) -> None:
             del block.conv
             block.conv = conv
 
-# %% ../../nbs/api/models/backbone.ipynb #dc14566e
+# %% ../../nbs/api/models/backbone.ipynb #297446bf
 @dataclass(frozen=True, repr=False)
 class Backbone(Network):
     "An ImageNet network."
@@ -108,8 +108,7 @@ class Backbone(Network):
         mean, std = config.get("mean", (0.485, 0.456, 0.406)), config.get("std", (0.229, 0.224, 0.225))
         scale = Standardize(torch.tensor(mean).view(-1, 1, 1), torch.tensor(std).view(-1, 1, 1))
         try:
-            with torch.no_grad():
-                width = nn.Sequential(*layers)(torch.zeros(1, *shape)).shape[1]
+            width = output_width(nn.Sequential(*layers), shape)
         except RuntimeError as error:
             raise EscError(f"{self.arch} cannot take pictures of {shape[1]} by {shape[2]} pixels ({error})") from None
         return SoundNet(self, scale, body, layers, early, new_head(width, classes)).train()

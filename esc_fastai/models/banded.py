@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['excerpts', 'Banded']
 
-# %% ../../nbs/api/models/banded.ipynb #c3f6ee44
+# %% ../../nbs/api/models/banded.ipynb #8ec269f9
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from .backbone import Backbone
-from .net import Network, SoundNet
+from .net import Network, SoundNet, output_width
 from .probe import Taps
 
 # %% ../../nbs/api/models/banded.ipynb #98f7dbea
@@ -28,7 +28,7 @@ def excerpts(x: Tensor) -> Tensor:
     pictures = torch.arange(count, device=x.device)[:, None, None]
     return x.permute(0, 2, 3, 1)[pictures, rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)
 
-# %% ../../nbs/api/models/banded.ipynb #006bada6
+# %% ../../nbs/api/models/banded.ipynb #ecee6306
 class _ExcerptTaps(Taps):
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(excerpts(x) if self.training else x)
@@ -60,7 +60,6 @@ class Banded(Network):
             whole.spec = self
             return whole
         body = _ExcerptTaps(whole)
-        with torch.no_grad():
-            width = body.eval()(torch.zeros(1, *shape)).shape[1]
+        width = output_width(body, shape)
         head = nn.Sequential(nn.BatchNorm1d(width), nn.Dropout(0.3), _WideLinear(width, classes))
         return SoundNet(self, whole.scale, body, [body], 0, head).train()

@@ -18,7 +18,7 @@ from .banded import Banded
 from .net import Network, SoundNet, Standardize
 from .probe import Probe
 
-# %% ../../nbs/api/models/joined.ipynb #08c8d9c5
+# %% ../../nbs/api/models/joined.ipynb #82fd30bf
 class Members(nn.ModuleList):
     "The weighted sum of a probe's scores and a tuned network's."
 
@@ -39,13 +39,17 @@ class Joined(Network):
     is_pretrained = True
 
     @property
-    def members(self) -> tuple[Probe, Banded]:
-        return Probe(self.backbone, contrast=True), Banded(self.backbone)
+    def probe(self) -> Probe:
+        return Probe(self.backbone, contrast=True)
+
+    @property
+    def tuned(self) -> Banded:
+        return Banded(self.backbone)
 
     def join(self, probe: SoundNet, tuned: SoundNet) -> SoundNet:
-        "One network from the networks of the two `members`."
+        "One network from those of `probe` and `tuned`."
         body, unscaled = Members(probe, tuned), Standardize(torch.zeros(1), torch.ones(1))
         return SoundNet(self, unscaled, body, [body], 0, nn.Identity()).to(probe.scale.mean.device).eval()
 
     def build(self, shape: Sequence[int], classes: int, *, pretrained: bool = True) -> SoundNet:
-        return self.join(*(member.build(shape, classes, pretrained=pretrained) for member in self.members))
+        return self.join(*(member.build(shape, classes, pretrained=pretrained) for member in (self.probe, self.tuned)))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['band_statistics', 'Taps', 'Probe', 'ridge']
 
-# %% ../../nbs/api/models/probe.ipynb #f1b5db7b
+# %% ../../nbs/api/models/probe.ipynb #97d09a8a
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ..core.errors import require
 from .backbone import Backbone
-from .net import Network, SoundNet
+from .net import Network, SoundNet, output_width
 
 # %% ../../nbs/api/models/probe.ipynb #d36a106f
 def band_statistics(maps: Tensor) -> Tensor:
@@ -49,7 +49,7 @@ class Taps(nn.Module):
             found += [band_statistics(x)] if number in self.taps else []
         return torch.cat(torch.cat(found, 1).split(count), 1)
 
-# %% ../../nbs/api/models/probe.ipynb #dec9be0d
+# %% ../../nbs/api/models/probe.ipynb #b8175aff
 @dataclass(frozen=True, repr=False)
 class Probe(Network):
     "Ridge regression on the inner maps of a frozen `backbone`."
@@ -65,8 +65,7 @@ class Probe(Network):
     def build(self, shape: Sequence[int], classes: int, *, pretrained: bool = True) -> SoundNet:
         whole = self.backbone.build(shape, classes, pretrained=pretrained)
         body = Taps(whole, contrast=self.contrast) if whole.stages[0] else whole.stages[1][0]
-        with torch.no_grad():
-            width = body.eval()(torch.zeros(1, *shape)).shape[1]
+        width = output_width(body, shape)
         return SoundNet(self, whole.scale, body, [body], 0, nn.Linear(width, classes)).eval()
 
 # %% ../../nbs/api/models/probe.ipynb #044762cd

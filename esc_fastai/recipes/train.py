@@ -42,7 +42,7 @@ def get_recipe(recipe: str | Recipe = "default", **settings: Unpack[Settings]) -
     require(isinstance(recipe, str | Recipe), "recipe", "a name or a Recipe", recipe)
     return (lookup(recipe, RECIPES, "recipe") if isinstance(recipe, str) else recipe).changed(settings)
 
-# %% ../../nbs/api/recipes/train.ipynb #4c3a91c3
+# %% ../../nbs/api/recipes/train.ipynb #c19c6122
 def fit_examples(
     recipe: Recipe,
     examples: Sequence[Example],
@@ -69,10 +69,10 @@ def fit_examples(
     else:
         from esc_fastai.training.fit import fit_network
 
-        probe, tuned = recipe.model.members if isinstance(recipe.model, Joined) else (None, recipe.model)
-        classifier, history = fit_network(tuned, recipe.schedule, examples, classes, watch=watch, seed=seed, what=what)
-        if probe and isinstance(recipe.model, Joined):
-            classifier = recipe.model.join(solve_probe(probe, examples, classes, what=what), classifier)
+        spec = recipe.model.tuned if isinstance(recipe.model, Joined) else recipe.model
+        classifier, history = fit_network(spec, recipe.schedule, examples, classes, watch=watch, seed=seed, what=what)
+        if isinstance(recipe.model, Joined):
+            classifier = recipe.model.join(solve_probe(recipe.model.probe, examples, classes, what=what), classifier)
     clips = list(dict.fromkeys(example.clip for example in examples))
     trained_on = TrainingClips.of([seconds[clip] for clip in clips], clips)
     return SoundModel(classifier, recipe.model, recipe.views.test, tuple(classes), trained_on, to_json(recipe)), history
