@@ -18,7 +18,7 @@ def write(path, sound=None, seed=0, **options):
     return path
 
 
-def encode(path, sound, codec, video=False, options=None):
+def encode(path, sound, codec, video=False, options=None, layout="mono"):
     """Write a file with FFmpeg. Without `sound` it has only a picture."""
     with av.open(str(path), "w", options=options or {}) as container:
         if video:
@@ -26,7 +26,7 @@ def encode(path, sound, codec, video=False, options=None):
             film.codec_context.width = film.codec_context.height = 32
         if sound is not None:
             track = container.add_stream(codec, rate=sound.sr)
-            track.codec_context.layout = "mono"
+            track.codec_context.layout = layout
             frame = av.AudioFrame.from_ndarray(sound.samples[None].copy(), format="flt", layout="mono")
             frame.sample_rate, frame.pts, frame.time_base = sound.sr, 0, Fraction(1, sound.sr)
             container.mux([*track.encode(frame), *track.encode(None)])

@@ -1,3 +1,4 @@
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -139,3 +140,40 @@ def test_streamed_windows_are_slices_of_the_whole(tmp_path_factory, window, hop)
         assert np.array_equal(sound.samples, whole.samples[first : first + round(window * 16000)])
     assert found[0][0] == 0
     assert whole.duration - found[-1][0] - window < (window / 19 if hop <= window else hop)
+
+
+def frame_by_frame(path):
+    with av.open(str(path)) as container:
+        frames = [(frame.to_ndarray().mean(0), frame.sample_rate) for frame in container.decode(audio=0)]
+    return np.concatenate([samples for samples, _ in frames]), sum(len(samples) / sr for samples, sr in frames)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mp3", "libmp3lame"), ("a.m4a", "aac"), ("a.webm", "libopus")])
+def test_joining_frames_changes_no_sample(tmp_path, name, codec):
+    noise = Sound(np.random.default_rng(0).uniform(-0.3, 0.3, 600_000).astype(np.float32), 48000)
+    path = encode(tmp_path / name, noise, codec)
+    expected, blocks = frame_by_frame(path)[0], list(Clip(str(path)).blocks())
+    assert len(blocks) == 3
+    assert np.array_equal(np.concatenate([block.samples for block in blocks]), expected)
+    assert np.array_equal(load_audio(path, start=1, end=7.5).samples, expected[48000:360_000])
+
+
+def test_files_joined_end_to_end_keep_their_pitch_and_length(tmp_path):
+    parts = [
+        encode(tmp_path / f"{sr}.aac", tone(hertz, 2, sr), "aac", layout=layout).read_bytes()
+        for hertz, sr, layout in [(500, 44100, "stereo"), (900, 22050, "mono"), (1300, 44100, "5.1")]
+    ]
+    (path := tmp_path / "joined.aac").write_bytes(b"".join(parts))
+    sound = load_audio(path)
+    assert sound.duration == pytest.approx(frame_by_frame(path)[1], abs=1e-3)
+    middles = [Sound(part[sound.sr // 2 : 3 * sound.sr // 2], sound.sr) for part in np.array_split(sound.samples, 3)]
+    assert [peak_hertz(part) for part in middles] == [500, 900, 1300]
+
+
+def test_damage_after_a_segment_does_not_spoil_it(tmp_path):
+    path = encode(tmp_path / "a.m4a", tone(440, 6, 48000), "aac", options={"movflags": "faststart"})
+    expected, data = load_audio(path, end=2).samples, path.read_bytes()
+    path.write_bytes(data[: len(data) // 2].ljust(len(data), b"\x55"))
+    assert np.array_equal(load_audio(path, end=2).samples, expected)
+    with pytest.raises(EscError, match=r"a\.m4a: .*cut off"):
+        load_audio(path)

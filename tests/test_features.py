@@ -16,6 +16,7 @@ from esc_fastai.all import (
     MFCC,
     NBACF,
     Chroma,
+    EscError,
     Gammatone,
     LinLogMFCC,
     LogMel,
@@ -33,6 +34,7 @@ from esc_fastai.all import (
 )
 from esc_fastai.features.auditory import gammatone_centres, gammatone_power
 from esc_fastai.features.nbacf import a_weighting
+from esc_fastai.features.pitch import tuning_cents
 
 
 def db(x):
@@ -83,6 +85,25 @@ def test_trim_matches_librosa(before, length, after, top_db):
     y = np.concatenate([rng.normal(0, 1e-3, before), rng.normal(0, 0.3, length), np.zeros(after)]).astype(np.float32)
     expected = librosa.effects.trim(y, top_db=top_db)[0]
     assert np.array_equal(Trim(top_db)(Sound(y, 22050)).samples, expected if len(expected) else y[-1:])
+
+
+@given(st.sampled_from([16000, 22050, 44100]), st.sampled_from([256, 1000, 2048, 4410]), st.floats(200, 900))
+def test_chroma_and_contrast_match_librosa_at_other_settings(sr, n_fft, hertz):
+    phase = 2 * np.pi * hertz * np.arange(sr // 2) / sr
+    y = sum(np.sin(k * phase) / k for k in (1, 2, 4)) + np.random.default_rng(0).normal(0, 0.05, len(phase))
+    power = np.abs(librosa.stft(y, n_fft=n_fft, hop_length=512)) ** 2
+    cents = tuning_cents(torch.from_numpy(power.T), sr / n_fft)
+    assert cents == round(100 * librosa.estimate_tuning(S=power, sr=sr))
+    chroma = Chroma(sr=sr, n_fft=n_fft).compute(torch.from_numpy(power).float())
+    found = tuning_cents(torch.from_numpy(power.T).float(), sr / n_fft)
+    np.testing.assert_allclose(chroma, librosa.feature.chroma_stft(S=power, sr=sr, tuning=found / 100), atol=1e-4)
+    contrast = SpectralContrast(sr=sr, n_fft=n_fft, hop=512)(Sound(y.astype(np.float32), sr))
+    np.testing.assert_allclose(contrast, librosa.feature.spectral_contrast(S=np.sqrt(power), sr=sr), atol=0.01)
+
+
+def test_contrast_names_a_rate_that_is_too_low():
+    with pytest.raises(EscError, match="sr must be above 12800"):
+        SpectralContrast(sr=8000)
 
 
 def test_eann_mfcc_matches_librosa():

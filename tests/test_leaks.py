@@ -203,3 +203,16 @@ def test_check_does_not_cry_wolf_on_esc10(real):
     found = check(real / "esc10")
     assert [[Path(path).stem for path in rows.path] for rows in found.copies] == [["2-28314-A", "2-30322-A"]]
     assert list(found.findings) == ["Copies of one recording"]
+
+
+def test_copies_are_compared_once_and_again_after_a_file_changes(tmp_path, monkeypatch):
+    wind = synthesize("wind", seed=5)
+    sounds = [wind, wind.resample(16000), synthesize("wind", seed=6)]
+    clips = [Clip(str(write(tmp_path / f"{i}.wav", sound))) for i, sound in enumerate(sounds)]
+    assert copies.find_copies(clips) == [[0, 1]]
+    with monkeypatch.context() as patch:
+        patch.delattr(copies, "likeness")
+        assert copies.find_copies(clips) == [[0, 1]]
+    assert copies.find_copies(clips[::-1]) == [[1, 2]]
+    write(tmp_path / "2.wav", wind.resample(32000))
+    assert copies.find_copies(clips) == [[0, 1, 2]]

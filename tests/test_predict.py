@@ -108,3 +108,13 @@ def test_memory_does_not_grow_with_length(forest, tmp_path):
         assert float(lines[-2].split(",")[2]) == pytest.approx(60 * minutes, abs=0.2)
         peaks.append(int(lines[-1]))
     assert peaks[1] < 1.2 * peaks[0]
+
+
+def test_timelines_stay_apart_and_a_broken_one_leaves_no_rows(forest, tmp_path):
+    kinds = {"a": ["wind", "beep"], "broken": ["beep"] * 20, "c": [SILENT, "beep", "wind"]}
+    paths = [write(tmp_path / f"{name}.flac", joined(parts)) for name, parts in kinds.items()]
+    paths[1].write_bytes(paths[1].read_bytes()[: paths[1].stat().st_size * 3 // 4])
+    with pytest.warns(EscWarning, match=r"broken\.flac"):
+        table = load_model(forest).predict(paths, window=1.5)
+    assert table.groupby("path").predicted.agg(list).to_dict() == {str(paths[0]): kinds["a"], str(paths[2]): kinds["c"]}
+    assert len(table.attrs["errors"]) == 1

@@ -5,10 +5,12 @@
 # %% auto #0
 __all__ = ['open_audio']
 
-# %% ../../nbs/api/audio/decode.ipynb #86101273
+# %% ../../nbs/api/audio/decode.ipynb #28d2555d
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, groupby
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +53,23 @@ class _SndfileDecoder:
             yield to_mono(block[max(0, first - position) :], self.path)
             position += len(block)
 
-# %% ../../nbs/api/audio/decode.ipynb #4b77f688
+# %% ../../nbs/api/audio/decode.ipynb #300de917
+def _joined(frames: Iterator[Any], wanted: float) -> Iterator[Any]:
+    "Long frames from short ones. One ends as soon as `wanted` seconds are decoded, so that a reader can stop there."
+    from av import AudioFifo
+
+    for (sr, *_), alike in groupby(frames, lambda frame: (frame.sample_rate, frame.layout.name, frame.format.name)):
+        queue = AudioFifo()
+        for frame in alike:
+            frame.pts = None  # The queue would refuse times that a container has rounded
+            queue.write(frame)
+            wanted -= frame.samples / sr
+            if queue.samples and (wanted <= 0 or queue.samples >= _BLOCK):
+                yield queue.read()
+        if queue.samples:
+            yield queue.read()
+
+
 class _FfmpegDecoder:
     def __init__(self, path: Path, container: Any) -> None:
         if not container.streams.audio:
@@ -76,13 +94,13 @@ class _FfmpegDecoder:
         return self._stated_duration() or sum(map(len, self.blocks(0, None))) / self.sr
 
     def blocks(self, first: int, last: int | None) -> Iterator[np.ndarray]:
-        position: int | None = 0
+        frames, position = self.container.decode(self.stream), 0
         if first > 2 * self.sr:
             self.container.seek(int((self.origin + first / self.sr - 1) / self.stream.time_base), stream=self.stream)
-            position = None
-        for frame in self.container.decode(self.stream):
-            if position is None:
-                position = round((frame.time - self.origin) * self.sr)
+            if (head := next(frames, None)) is None:
+                return
+            frames, position = chain([head], frames), round((head.time - self.origin) * self.sr)
+        for frame in _joined(frames, inf if last is None else (last - position) / self.sr):
             data = frame.to_ndarray()
             block = to_mono(data.T if frame.format.is_planar else data.reshape(frame.samples, -1), self.path)
             if frame.sample_rate != self.sr:  # Files that were joined end to end
@@ -92,7 +110,7 @@ class _FfmpegDecoder:
             if last is not None and position >= last:
                 return
         stated = self._stated_duration()
-        if stated and position is not None and position / self.sr < stated - 0.25:
+        if stated and position / self.sr < stated - 0.25:
             raise EscError(f"{self.path}: is cut off after {position / self.sr:.2f} s of {stated:.2f} s")
 
 # %% ../../nbs/api/audio/decode.ipynb #9b858180

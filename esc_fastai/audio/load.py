@@ -21,7 +21,7 @@ from .sound import Sound, from_array
 from ..core.errors import EscError, require
 from ..core.files import file_stamp
 
-# %% ../../nbs/api/audio/load.ipynb #945a1b21
+# %% ../../nbs/api/audio/load.ipynb #b8823770
 @dataclass(frozen=True)
 class Clip:
     "A file, or the part of it from `start` to `end` seconds."
@@ -63,7 +63,7 @@ class Clip:
             raise EscError(f"{self}: {'starts after the file ends' if first else 'has a header but no samples'}")
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=1 << 20)
 def _file_seconds(path: str, stamp: tuple[int, ...]) -> float:
     "Remembered, because a file whose header has no length must be decoded to find it, and may have many segments."
     with open_audio(path) as decoder:

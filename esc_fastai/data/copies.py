@@ -99,22 +99,29 @@ def join(count: int, pairs: Iterable[tuple[int, int]]) -> np.ndarray:
         parent[high] = low
     return np.array([root(item) for item in range(count)], int)
 
-# %% ../../nbs/api/data/copies.ipynb #be99f9b1
+# %% ../../nbs/api/data/copies.ipynb #5d0e8a90
+def _originals(clips: list[Clip], profiles: np.ndarray) -> np.ndarray:
+    first: dict[bytes, int] = {}
+    copies = [(first.setdefault(profile.tobytes(), i), i) for i, profile in enumerate(profiles)]
+    tried: set[tuple[int, int]] = set()
+    while pairs := sorted(_candidates(profiles, np.unique(join(len(profiles), copies))) - tried):
+        tried.update(pairs)
+        scores = do_each(lambda pair: likeness(clips[pair[0]], clips[pair[1]]), pairs, "Copies")
+        copies += [pair for pair, score in zip(pairs, scores, strict=True) if score > _ALIKE]
+    return join(len(profiles), copies)
+
+
 def find_copies(clips: Sequence[Clip]) -> list[list[int]]:
     "The sets of positions in `clips` that hold the same recording. Silent and unreadable clips are in none."
     found = attempt_each(lambda clip: _cached_fingerprint(clip)["profile"].copy(), clips, "Fingerprints")
     usable = {i: profile[0] for i, profile in enumerate(found) if isinstance(profile, np.ndarray) and len(profile)}
     if not usable:
         return []
-    positions, profiles = list(usable), np.stack(list(usable.values()))
-    first: dict[bytes, int] = {}
-    copies = [(first.setdefault(profile.tobytes(), i), i) for i, profile in enumerate(profiles)]
-    tried: set[tuple[int, int]] = set()
-    while pairs := sorted(_candidates(profiles, np.unique(join(len(profiles), copies))) - tried):
-        tried.update(pairs)
-        scores = do_each(lambda pair: likeness(clips[positions[pair[0]]], clips[positions[pair[1]]]), pairs, "Copies")
-        copies += [pair for pair, score in zip(pairs, scores, strict=True) if score > _ALIKE]
+    heard = [clips[position] for position in usable]
+    entry = entry_path(f"copies among {[entry_path('fingerprint', clip).stem for clip in heard]}", heard[0])
+    if (roots := read_entry(entry)) is None:
+        write_entry(entry, roots := _originals(heard, np.stack(list(usable.values()))))
     sets: dict[int, list[int]] = {}
-    for position, root in zip(positions, join(len(profiles), copies), strict=True):
+    for position, root in zip(usable, roots, strict=True):
         sets.setdefault(root, []).append(position)
     return [members for members in sets.values() if len(members) > 1]

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['SpectralContrast', 'Chroma', 'Tonnetz', 'ZeroCrossing', 'SpectralCentroid', 'SpectralRolloff']
 
-# %% ../../nbs/api/features/general.ipynb #971c139d
-import warnings
-from collections.abc import Callable
+# %% ../../nbs/api/features/general.ipynb #5510b2de
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,9 +14,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..core.errors import require
 from .feature import Feature, SpectralFeature, Spectrum
+from .mel import decibels
+from .pitch import pitch_class_weights, tuning_cents
 
-# %% ../../nbs/api/features/general.ipynb #ebae2810
+# %% ../../nbs/api/features/general.ipynb #51455ea8
 @dataclass(frozen=True, repr=False, kw_only=True)
 class SpectralContrast(Spectrum):
     "Decibels between peak and valley in seven octave bands, over 200 ms windows that start every 100 ms."
@@ -26,13 +28,24 @@ class SpectralContrast(Spectrum):
     hop: int = 2205
     short_name = "SC"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.sr > 12800, "sr", "above 12800 for spectral contrast, whose top band starts at 6.4 kHz", self.sr)
+        require(self.n_fft >= self.sr / 200, "n_fft", "at least sr / 200 for spectral contrast", self.n_fft)
+
     def compute(self, source: Tensor) -> Tensor:
-        from librosa.feature import spectral_contrast
+        power = super().compute(source.cpu().double()).mT.float().numpy()  # A float32 FFT would fill deep valleys
+        hertz, edges = np.fft.rfftfreq(self.n_fft, 1 / self.sr), 200 * 2 ** np.arange(6)
+        starts, stops = [0, *hertz.searchsorted(edges) - 1], [*hertz.searchsorted(edges, "right") - 1, len(hertz)]
+        extremes = []
+        for start, stop in zip(starts, stops, strict=True):
+            count = max(1, round(0.02 * (min(stop + 1, len(hertz)) - start)))
+            ranked = np.sort(power[..., start:stop])
+            extremes.append([np.sqrt(ranked[..., end]).mean(-1) for end in (slice(-count, None), slice(count))])
+        peak, valley = decibels(torch.from_numpy(np.stack(extremes, -2)), relative=False)
+        return (peak - valley).to(source)
 
-        power = super().compute(source.cpu().double())  # The deepest valleys are below a float32 FFT's rounding
-        return _each(power.sqrt(), lambda magnitude: spectral_contrast(S=magnitude, sr=self.sr)).to(source)
-
-
+# %% ../../nbs/api/features/general.ipynb #384fc840
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Chroma(SpectralFeature):
     "The energy of the twelve pitch classes, from C up, with the tuning estimated for each clip."
@@ -40,11 +53,11 @@ class Chroma(SpectralFeature):
     short_name = "CS"
 
     def compute(self, source: Tensor) -> Tensor:
-        from librosa.feature import chroma_stft
-
-        # A sound without pitch has no tuning to estimate, which is nothing for the user to fix.
-        warnings.filterwarnings("ignore", "Trying to estimate tuning from empty frequency set")
-        return _each(source, lambda power: chroma_stft(S=power, sr=self.sr))
+        if source.ndim > 2:
+            return torch.stack([self.compute(power) for power in source])
+        cents = tuning_cents(source.mT, self.sr / self.n_fft)
+        energy = pitch_class_weights(self.sr, self.n_fft, cents, source.device) @ source
+        return _over(energy, energy.amax(0))
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -55,15 +68,18 @@ class Tonnetz(SpectralFeature):
         return self.like(Chroma)
 
     def compute(self, source: Tensor) -> Tensor:
-        from librosa.feature import tonnetz
+        circles = [(7, 1), (9, 1), (4, 0.5)]  # Twelfths of a turn for each semitone, and the radius
+        places = [
+            [radius * axis(math.tau * turn * note / 12) for note in range(12)]
+            for turn, radius in circles
+            for axis in (math.sin, math.cos)
+        ]
+        return source.new_tensor(places) @ _over(source, source.sum(-2, keepdim=True))
 
-        return _each(source, lambda chroma: tonnetz(chroma=chroma))
 
-
-def _each(batch: Tensor, function: Callable[[np.ndarray], np.ndarray]) -> Tensor:
-    "Apply `function` to one matrix at a time: given a batch, librosa shares its tuning and its decibel floor."
-    results = np.stack([function(matrix) for matrix in batch.reshape(-1, *batch.shape[-2:]).cpu().numpy()])
-    return torch.from_numpy(results).to(batch).reshape(*batch.shape[:-2], *results.shape[1:])
+def _over(values: Tensor, scale: Tensor) -> Tensor:
+    "`values / scale`, with silent frames left at zero."
+    return values / scale.where(scale >= torch.finfo(scale.dtype).tiny, 1)
 
 # %% ../../nbs/api/features/general.ipynb #5f0c3bd0
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -25,14 +25,14 @@ def a_weighting(hertz: Tensor) -> Tensor:
     amplitude = 12194**2 * f2**2 / ((f2 + 20.6**2) * ((f2 + 107.7**2) * (f2 + 737.9**2)).sqrt() * (f2 + 12194**2))
     return amplitude.square() * 10**0.2
 
-# %% ../../nbs/api/features/nbacf.ipynb #aa4bc4d9
+# %% ../../nbs/api/features/nbacf.ipynb #be2ecc92
 _FRAME, _HOP, _MAX_LAG, _FILTER_LENGTH = 0.5, 0.1, 0.05, 0.06  # Seconds
 
 
 @lru_cache
 def _filters(sr: int, count: int, n_fft: int, device: torch.device) -> Tensor:
     weights = gammatone_power(sr, count, n_fft)
-    return (weights * (weights > 1e-14)).float().to(device)
+    return (weights * (weights > 1e-14)).to(device, torch.complex64)
 
 
 def _describe(acf: np.ndarray, energy: np.ndarray, sr: int) -> np.ndarray:
@@ -60,19 +60,22 @@ class NBACF(Feature):
         size, hop = round(_FRAME * self.sr), round(_HOP * self.sr)
         frames = pad(source, (0, max(0, size - source.shape[-1]))).unfold(-1, size, hop)
         rows = frames.reshape(-1, size) if source.ndim > 1 else frames
-        values = np.stack([self._frame(frame) for frame in rows]).reshape(*frames.shape[:-1], -1)
+        spectra = (spectrum for chunk in rows.split(16) for spectrum in self._spectra(chunk))
+        values = np.stack([self._bands(spectrum) for spectrum in spectra]).reshape(*frames.shape[:-1], -1)
         return torch.from_numpy(values).to(source).mT
 
-    def _frame(self, frame: Tensor) -> np.ndarray:
-        lags, reach = round(_MAX_LAG * self.sr), round(_FILTER_LENGTH * self.sr)
-        long, short = (1 << (n - 1).bit_length() for n in (len(frame) + lags + reach, lags + 2 * reach))
+    def _spectra(self, frames: Tensor) -> Tensor:
+        "The spectrum of each frame's shortened autocorrelation. Planning a long FFT costs more than running it once."
+        size, lags, reach = frames.shape[1], round(_MAX_LAG * self.sr), round(_FILTER_LENGTH * self.sr)
+        long, short = (1 << (n - 1).bit_length() for n in (size + lags + reach, lags + 2 * reach))
         # Doubles, because weak bands are small differences between the values of this one autocorrelation
-        broad = torch.fft.irfft(
-            power_of(torch.fft.rfft(frame.double(), long)) * _a_weights(self.sr, long, frame.device)
-        )
-        spectrum = torch.fft.rfft(torch.cat([broad[: short - reach], broad[-reach:]]) / len(frame))
-        filters = _filters(self.sr, self.n_bands, short, frame.device)
-        acf = torch.fft.irfft(spectrum.to(torch.complex64) * filters)[:, :lags].cpu().numpy()
+        power = power_of(torch.fft.rfft(frames.double(), long))
+        broad = torch.fft.irfft(power * _a_weights(self.sr, long, frames.device))
+        return torch.fft.rfft(torch.cat([broad[:, : short - reach], broad[:, -reach:]], 1) / size).to(torch.complex64)
+
+    def _bands(self, spectrum: Tensor) -> np.ndarray:
+        filters = _filters(self.sr, self.n_bands, 2 * len(spectrum) - 2, spectrum.device)
+        acf = torch.fft.irfft(spectrum * filters)[:, : round(_MAX_LAG * self.sr)].cpu().numpy()
         floor = max(1e-6 * float(acf[:, 0].max()), 1e-12)  # A band 60 dB below the strongest counts as empty
         energy = np.maximum(acf[:, 0], floor)
         values = _describe(acf / energy[:, None], energy, self.sr)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SoundModel', 'load_model']
 
-# %% ../../nbs/api/inference/model.ipynb #0cba82c7
+# %% ../../nbs/api/inference/model.ipynb #1b014db4
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,10 +22,10 @@ from ..images.view import View
 from .predict import predict_sounds
 from .storage import read_model, write_model
 from ..models.classical import classical_probabilities
-from ..models.hardware import exactly, keep_freed_memory
+from ..models.hardware import exactly
 from ..models.net import SoundNet
 
-# %% ../../nbs/api/inference/model.ipynb #804f2f7b
+# %% ../../nbs/api/inference/model.ipynb #4c1f9399
 @dataclass(frozen=True, repr=False, eq=False)
 class SoundModel:
     "A classifier with everything that it needs to go from a sound to a class."
@@ -46,7 +46,6 @@ class SoundModel:
         "The `[examples, classes]` probabilities of rendered examples, in full precision."
         if not isinstance(self.classifier, SoundNet):
             return classical_probabilities(self.classifier, examples)
-        keep_freed_memory()
         device = next(self.classifier.parameters()).device
         with torch.inference_mode(), exactly():
             batches = torch.from_numpy(examples).split(8 if device.type == "cpu" else 32)

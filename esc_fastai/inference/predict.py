@@ -35,29 +35,41 @@ def classify_each(model: Any, rendered: Iterable[tuple[Any, list[np.ndarray]]]) 
             yield from zip(keys, np.split(model.classify(np.concatenate(arrays)), ends[:-1]), strict=True)
             keys, arrays, size = [], [], 0
 
-# %% ../../nbs/api/inference/predict.ipynb #5d900d93
+# %% ../../nbs/api/inference/predict.ipynb #d3aeb407
 SILENT = "(silent)"
 
 
-def _timeline(model: Any, source: Clip | Sound, window: float, hop: float) -> list[tuple]:
-    offset, rows = source.start or 0 if isinstance(source, Clip) else 0, []
+def _timelines(
+    model: Any, sources: dict[int, Clip | Sound], window: float, hop: float, errors: list[str]
+) -> dict[int, list[tuple]]:
+    rows: dict[int, list[tuple]] = {index: [] for index in sources}
+    failed: dict[int, str] = {}
 
     def audible() -> Iterator[tuple[tuple, Sound]]:
-        for start, sound in windows(source, window, hop):
-            times = offset + start, offset + start + sound.duration
-            if sound.is_silent:
-                rows.append((*times, None))
-            else:
-                yield times, sound
+        for index, source in sources.items():
+            offset = getattr(source, "start", None) or 0
+            try:
+                for start, sound in windows(source, window, hop):
+                    times = offset + start, offset + start + sound.duration
+                    if sound.is_silent:
+                        rows[index].append((*times, None))
+                    else:
+                        yield (index, *times), sound
+            except EscError as error:
+                failed[index] = str(error)
 
-    def rendered() -> Iterator[tuple]:
-        for result in attempt_each(lambda item: (item[0], render(model.views, item[1])), audible(), "Windows"):
-            if isinstance(result, EscError):
-                raise result
-            yield result
+    def draw(item: tuple[tuple, Sound]) -> tuple | None:
+        try:
+            return item[0], render(model.views, item[1])
+        except EscError as error:
+            failed[item[0][0]] = f"{sources[item[0][0]]}: {error}"
+            return None
 
-    heard = [(*times, found.mean(0)) for times, found in classify_each(model, rendered())]
-    return sorted(rows + heard, key=lambda row: row[0])
+    drawn = (result for result in attempt_each(draw, audible(), "Windows") if isinstance(result, tuple))
+    for (index, *times), found in classify_each(model, drawn):
+        rows[index].append((*times, found.mean(0)))
+    errors += [failed[index] for index in sorted(failed)]
+    return {index: sorted(rows[index], key=lambda row: row[0]) for index in sources if index not in failed}
 
 # %% ../../nbs/api/inference/predict.ipynb #5a619dbe
 def _sources(sounds: Any, errors: list[str]) -> Iterator[Any]:
@@ -79,7 +91,7 @@ def _sources(sounds: Any, errors: list[str]) -> Iterator[Any]:
 def _holds_paths(array: Any) -> bool:
     return getattr(array.dtype, "kind", "") in ("O", "U", "T")
 
-# %% ../../nbs/api/inference/predict.ipynb #de0a19fb
+# %% ../../nbs/api/inference/predict.ipynb #4740c816
 def predict_sounds(
     model: Any, sounds: Any, sr: int | None, window: float | None, hop: float | None, probabilities: bool
 ) -> pd.DataFrame:
@@ -118,11 +130,7 @@ def predict_sounds(
 
     for (index, start, end), found in classify_each(model, short()):
         rows[index] = [(start, end, found.mean(0))]
-    for index in long:
-        try:
-            rows[index] = _timeline(model, sources[index], window, hop or window)
-        except EscError as error:
-            errors.append(str(error))
+    rows |= _timelines(model, {index: sources[index] for index in long}, window, hop or window, errors)
     if not rows:
         refuse_all("Cannot predict", errors or ["no sounds were given"])
     for message in errors:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LossScaling', 'sound_learner']
 
-# %% ../../nbs/api/training/learner.ipynb #dc487d2f
+# %% ../../nbs/api/training/learner.ipynb #9a2d8966
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,9 @@ from fastai.metrics import accuracy
 from fastcore.foundation import L
 
 from ..core.errors import require
+from ..core.work import keep_freed_memory
 from ..models.backbone import Backbone
-from ..models.hardware import half_type, keep_freed_memory
+from ..models.hardware import half_type
 from ..models.joined import Joined
 from ..models.net import Network, SoundNet
 from .optimizer import FusedAdam

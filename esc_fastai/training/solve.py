@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PART_BYTES', 'PART_ROWS', 'SHARPNESS', 'deal', 'solve_probe']
 
-# %% ../../nbs/api/training/solve.ipynb #e7c64d6f
+# %% ../../nbs/api/training/solve.ipynb #a8f8b817
 import math
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ import torch
 
 from ..data.cache import cache_limit
 from ..data.examples import Example
-from ..models.hardware import best_device, keep_freed_memory
+from ..models.hardware import best_device
 from ..models.net import SoundNet
 from ..models.probe import Probe, ridge
 from .embed import embed_examples
@@ -32,13 +32,12 @@ def deal(targets: np.ndarray, count: int) -> list[np.ndarray]:
         for part in range(count)
     ]
 
-# %% ../../nbs/api/training/solve.ipynb #b2ee38b8
+# %% ../../nbs/api/training/solve.ipynb #e79f06aa
 SHARPNESS = 10
 
 
 def solve_probe(spec: Probe, train: Sequence[Example], classes: Sequence[str], *, what: str = "Training") -> SoundNet:
     "The network of `spec`, with its head fitted to `train`."
-    keep_freed_memory()
     shape = train[0].view.to_input(torch.from_numpy(train[0].array())).shape[1:]
     net = spec.build(shape, len(classes)).to(best_device())
     targets = np.searchsorted(classes, [example.label for example in train])
