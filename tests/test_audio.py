@@ -170,6 +170,11 @@ def test_files_joined_end_to_end_keep_their_pitch_and_length(tmp_path):
     assert [peak_hertz(part) for part in middles] == [500, 900, 1300]
 
 
+def test_a_film_with_eight_channels(tmp_path):
+    path = encode(tmp_path / "film.mp4", tone(440, 2, 48000), "aac", video=True, layout="7.1")
+    assert peak_hertz(load_audio(path, end=1)) == 440
+
+
 def test_damage_after_a_segment_does_not_spoil_it(tmp_path):
     path = encode(tmp_path / "a.m4a", tone(440, 6, 48000), "aac", options={"movflags": "faststart"})
     expected, data = load_audio(path, end=2).samples, path.read_bytes()
@@ -177,3 +182,11 @@ def test_damage_after_a_segment_does_not_spoil_it(tmp_path):
     assert np.array_equal(load_audio(path, end=2).samples, expected)
     with pytest.raises(EscError, match=r"a\.m4a: .*cut off"):
         load_audio(path)
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac", "aiff", "au", "caf"])
+def test_every_16_bit_value_is_read_as_libsndfile_reads_it(tmp_path, suffix):
+    soundfile.write(path := tmp_path / f"a.{suffix}", np.arange(-(2**15), 2**15).astype(np.int16), 8000, "PCM_16")
+    found = load_audio(path).samples
+    assert found.dtype == np.float32
+    assert np.array_equal(found, soundfile.read(path, dtype="float32")[0])

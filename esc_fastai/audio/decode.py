@@ -20,7 +20,7 @@ import soundfile
 from .sound import check_format, resample, to_mono
 from ..core.errors import EscError
 
-# %% ../../nbs/api/audio/decode.ipynb #eed9f72f
+# %% ../../nbs/api/audio/decode.ipynb #e89335d6
 _BLOCK = 1 << 18
 _PLACEHOLDERS = (range(0x7F000000, 0x7F000100), range(0x7FFF0000, 0x80010000), range(0xFFFF0000, 1 << 64))
 
@@ -46,8 +46,9 @@ class _SndfileDecoder:
     def blocks(self, first: int, last: int | None) -> Iterator[np.ndarray]:
         last = self.file.frames if last is None else min(last, self.file.frames)
         position = self.file.seek(min(first, last)) if first and self.file.seekable() else 0
+        dtype = "int16" if self.file.subtype == "PCM_16" else "float32"  # NumPy scales four times faster
         while position < last:
-            block = self.file.read(min(_BLOCK, last - position), dtype="float32", always_2d=True)
+            block = self.file.read(min(_BLOCK, last - position), dtype=dtype, always_2d=True)
             if not len(block):
                 raise EscError(f"{self.path}: is cut off after {position / self.sr:.2f} s")
             yield to_mono(block[max(0, first - position) :], self.path)

@@ -94,7 +94,7 @@ def resample(samples: np.ndarray, source: float, target: float) -> np.ndarray:
     "Resample with soxr, to the length that librosa gives."
     return fix_length(soxr.resample(samples, source, target), int(np.ceil(len(samples) * target / source)))
 
-# %% ../../nbs/api/audio/sound.ipynb #42f2dbd3
+# %% ../../nbs/api/audio/sound.ipynb #028ed762
 def check_format(sr: Any, channels: int, name: object) -> None:
     "Refuse a sample rate or a channel count beyond the limits."
     rule = f"a whole number from {MIN_RATE} to {MAX_RATE} Hz"
@@ -105,9 +105,10 @@ def check_format(sr: Any, channels: int, name: object) -> None:
 def to_mono(frames: np.ndarray, name: object) -> np.ndarray:
     "Float32 mono samples from an array of frames by channels."
     if frames.dtype.kind in "iu":
-        half = 2.0 ** (8 * frames.dtype.itemsize - 1)
-        frames = frames / half - (frames.dtype.kind == "u")
-    if frames.size and not max(frames.max(), -frames.min()) < 1e10:
+        unsigned = frames.dtype.kind == "u"
+        frames = np.multiply(frames, 2.0 ** (1 - 8 * frames.dtype.itemsize), dtype=np.float32)
+        frames = frames - 1 if unsigned else frames
+    elif frames.size and not max(frames.max(), -frames.min()) < 1e10:
         raise EscError(f"{name}: has NaN, infinite or impossibly large samples")
     frames = frames.astype(np.float32, copy=False)
     if frames.shape[1] == 1:
