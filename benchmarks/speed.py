@@ -76,16 +76,18 @@ def pictures(args):
     waves = [Path(tempfile.gettempdir(), file.parent.name, f"{file.stem}.wav") for file in files]
     for file, wave in zip(files, waves, strict=True):
         wave.parent.mkdir(exist_ok=True)
-        soundfile.write(wave, *soundfile.read(file))
+        for target in wave, wave.with_suffix(".mp3"):
+            soundfile.write(target, *soundfile.read(file))
     for work, sources, view, peer, target in [
         ("The same after imports, from Ogg", files, "LM", stock.log_mel_pictures, 7),
         ("The same after imports, from WAV", waves, "LM", stock.log_mel_pictures, 12),
+        ("The same after imports, from MP3", [w.with_suffix(".mp3") for w in waves], "LM", stock.log_mel_pictures, 2),
         ("NA-2 pictures of 100 WAV clips", waves[::4], "NA-2", stock.na2_pictures, 20),
     ]:
         table = pd.DataFrame({"path": sources, "label": [path.parent.name for path in sources]})
         timed(lambda out: (peer(sources[:2], out / "a"), esc.export_images(table[:2], view, out / "b")))  # noqa: B023
-        theirs, a = timed(lambda out: (peer(sources, out), out)[1])  # noqa: B023
-        ours, b = timed(lambda out: (esc.export_images(table, view, out), out)[1])  # noqa: B023
+        theirs, a = timed(lambda out: (peer(sources, out), out)[1], 3 if view == "LM" else 1)  # noqa: B023
+        ours, b = timed(lambda out: (esc.export_images(table, view, out), out)[1], 3 if view == "LM" else 1)  # noqa: B023
         yield row(work, "stock", target, theirs, ours, same_pictures(a, b))
 
 
@@ -127,6 +129,21 @@ def effects(args):
         theirs, a = timed(lambda _: [peer(clip.samples) for clip in clips], 3)  # noqa: B023
         ours, b = timed(lambda _: [step(clip).samples for clip in clips], 3)  # noqa: B023
         yield row(work, "librosa", 3, theirs, ours, correlation(zip(a, b, strict=True), 0.99))
+
+
+def tonal(args):
+    clips = sounds(args, 22050, 40)
+    for work, feature, peer in [
+        ("Chroma of 40 clips", esc.Chroma(), lambda y: librosa.feature.chroma_stft(y=y)),
+        (
+            "Spectral contrast of 40 clips",
+            esc.SpectralContrast(),
+            lambda y: librosa.feature.spectral_contrast(y=y, n_fft=4410, hop_length=2205),
+        ),
+    ]:
+        theirs, a = timed(lambda _: [peer(clip.samples) for clip in clips], 3)  # noqa: B023
+        ours, b = timed(lambda _: [feature(clip).numpy() for clip in clips], 3)  # noqa: B023
+        yield row(work, "librosa", 2, theirs, ours, correlation(zip(a, b, strict=True), 0.999))
 
 
 def auditory(args):
@@ -198,14 +215,15 @@ def start_up(args):
 
 
 PARTS = {
-    part.__name__: part for part in (pictures, log_mel, effects, auditory, prediction, start_up, strategy2, strategy1)
+    part.__name__: part
+    for part in (pictures, log_mel, effects, tonal, auditory, prediction, start_up, strategy2, strategy1)
 }
 
 
 def keep(found, path):
     """Put a row in a CSV file, in place of an earlier one of the same work on the same GPU, or on none."""
     table = pd.concat([*([pd.read_csv(path)] if path.exists() else []), pd.DataFrame([found])]).fillna({"gpu": ""})
-    table.drop_duplicates(["work", "gpu"], keep="last").to_csv(path, index=False)
+    table.drop_duplicates(table.columns.intersection(["work", "gpu"]), keep="last").to_csv(path, index=False)
 
 
 def main():

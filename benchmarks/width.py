@@ -5,6 +5,7 @@ grows in line with the data stays near or below 1.
 """
 
 import argparse
+import shutil
 import sys
 import tempfile
 from functools import partial
@@ -15,14 +16,31 @@ import pandas as pd
 import soundfile
 import timm
 from safetensors.torch import save_file
-from speed import COMMAND, run, timed
+from speed import COMMAND, keep, run, timed
 
 import esc_fastai.all as esc
 from esc_fastai.core.work import do_each
 
-FEATURES = """Mel LogMel L2M L3M SpectralContrast Chroma ZeroCrossing Tonnetz MFCC SpectralCentroid SpectralRolloff GTCC
-    NBACF""".split()  # noqa: SIM905
-STEPS = ["TimeStretch", "PitchShift", "WhiteNoise", "BackgroundNoise", "ReduceNoise"]
+FEATURES = """Mel LogMel L2M L3M SpectralContrast Chroma ZeroCrossing Tonnetz MFCC SpectralCentroid SpectralRolloff
+    LinLogMFCC Gammatone GTCC NBACF""".split()  # noqa: SIM905
+STEPS = "Trim PreEmphasis ReduceNoise TimeStretch PitchShift TimeShift Gain WhiteNoise BackgroundNoise".split()  # noqa: SIM905
+COMMANDS = [
+    "images DATA --out OUT",
+    "check DATA",
+    "predict MODEL DATA",
+    "predict MODEL DATA --window 2",
+    "evaluate MODEL DATA",
+    "train DATA --recipe mean-svm --out OUT",
+    "cv DATA --recipe mean-svm --out OUT",
+    "audit DATA --recipe mean-svm --out OUT",
+]
+
+
+def small_set(clips, folder):
+    for number, (path, label) in enumerate(zip(clips.path, clips.label, strict=True)):
+        (folder / label).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, folder / label / f"{number}.ogg")
+    return folder
 
 
 def large_set(clips, folder):
@@ -40,11 +58,8 @@ def large_set(clips, folder):
 
 
 def jobs(model, short):
-    def files(data):
-        return esc.audio_files(data)
-
     def each(function, data, out):
-        do_each(lambda path: len(function(esc.load_audio(path))), files(data))
+        do_each(lambda path: len(function(esc.load_audio(path))), esc.audio_files(data))
 
     def train(name, data, out):
         esc.train(data, name, **{key: value for key, value in short.items() if esc.RECIPES[name].accepts(key)})
@@ -52,33 +67,43 @@ def jobs(model, short):
     def command(words, data, out):
         run(COMMAND, *[{"DATA": data, "OUT": out, "MODEL": model}.get(word, word) for word in words.split()])
 
-    yield "load_clips", lambda data, out: esc.load_clips(data)
+    def learner(data, out):
+        learn = esc.sound_learner(esc.SoundDataLoaders.from_clips(data), short["arch"], weights=short["weights"])
+        with learn.no_bar(), learn.no_logging():
+            learn.fit_one_cycle(1)
+
+    calls = {
+        "load_audio": partial(each, lambda sound: sound),
+        "load_clips": lambda data, out: esc.load_clips(data),
+        "export_images": lambda data, out: esc.export_images(data, "LM", out),
+        "check": lambda data, out: esc.check(data),
+        "predict": lambda data, out: esc.load_model(model).predict(data),
+        "predict, window=2": lambda data, out: esc.load_model(model).predict(data, window=2),
+        "evaluate": lambda data, out: esc.evaluate(esc.load_model(model), data),
+        "cross_validate mean-svm": lambda data, out: esc.cross_validate(data, "mean-svm"),
+        "audit mean-svm": lambda data, out: esc.audit(data, "mean-svm"),
+        "compare mean-svm, mean-knn": lambda data, out: esc.compare(data, ["mean-svm", "mean-knn"]),
+        "sound_learner": learner,
+        "Explorer": lambda data, out: esc.Explorer(data),
+    }
+    yield from ((f"call {name}", call) for name, call in calls.items())
+    yield from ((f"command {words}", partial(command, words)) for words in COMMANDS)
     yield from ((f"feature {name}", partial(each, getattr(esc, name)())) for name in FEATURES)
     yield from ((f"step {name}", partial(each, getattr(esc, name)())) for name in STEPS)
     yield from ((f"recipe {name}", partial(train, name)) for name in esc.RECIPES)
-    for words in [
-        "images DATA --out OUT",
-        "check DATA",
-        "predict MODEL DATA",
-        "predict MODEL DATA --window 2",
-        "train DATA --recipe mean-svm --out OUT",
-        "cv DATA --recipe mean-svm --out OUT",
-        "audit DATA --recipe mean-svm --out OUT",
-    ]:
-        yield f"command {words}", partial(command, words)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", default="esc10", help="ESC-10 in its 2015 layout, by name or as a folder")
     parser.add_argument("--only", nargs="+", default=[""], help="beginnings of job names, such as 'recipe mean'")
-    parser.add_argument("--csv", type=Path, help="a file for the table")
+    parser.add_argument("--csv", type=Path, help="a file in which to put or replace the measured rows")
     args = parser.parse_args()
-    clips, rows = esc.load_clips(args.data), {}
+    clips, rows = esc.load_clips(args.data), []
     with tempfile.TemporaryDirectory() as tempfile.tempdir:
         scratch = Path(tempfile.tempdir)
         sets = {
-            "4 clips": esc.synthetic_folder(scratch / "few", per_class=2, kinds=["beep", "wind"]),
+            "4 clips": small_set(clips[1::20][:4], scratch / "small"),
             "ESC-10": Path(clips.path[0]).parents[1],
             "ten times": large_set(clips, scratch / "large"),
         }
@@ -86,19 +111,15 @@ def main():
         save_file(timm.create_model("test_resnet").state_dict(), scratch / "tiny.safetensors")
         short = {"arch": "test_resnet", "weights": scratch / "tiny.safetensors", "epochs": 1, "lr": 3e-3}
         model = esc.train(clips[::20], "strategy1", **short).save(scratch / "model")
-        every = dict(jobs(model, short))
-        for start in args.only:
-            for name, job in (
-                (name, job) for name, job in every.items() if name.startswith(start) and name not in rows
-            ):
+        for name, job in jobs(model, short):
+            if name.startswith(tuple(args.only)):
                 times = {size: timed(partial(job, data))[0] for size, data in sets.items()}
-                rows[name] = times | {
-                    "growth": times["ten times"] / times["ESC-10"] * audio["ESC-10"] / audio["ten times"]
-                }
-                print(name, {key: round(value, 2) for key, value in rows[name].items()}, file=sys.stderr, flush=True)
+                times["growth"] = times["ten times"] / times["ESC-10"] * audio["ESC-10"] / audio["ten times"]
+                rows.append({"work": name} | {key: round(value, 2) for key, value in times.items()})
+                print(rows[-1], file=sys.stderr, flush=True)
                 if args.csv:
-                    pd.DataFrame(rows).T.round(2).to_csv(args.csv, index_label="work")
-    print(pd.DataFrame(rows).T.round(2).to_string())
+                    keep(rows[-1], args.csv)
+    print(pd.DataFrame(rows).to_string(index=False))
 
 
 if __name__ == "__main__":
