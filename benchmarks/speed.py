@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import librosa
@@ -76,8 +77,9 @@ def pictures(args):
     waves = [Path(tempfile.gettempdir(), file.parent.name, f"{file.stem}.wav") for file in files]
     for file, wave in zip(files, waves, strict=True):
         wave.parent.mkdir(exist_ok=True)
-        for target in wave, wave.with_suffix(".mp3"):
-            soundfile.write(target, *soundfile.read(file))
+        samples, sr = soundfile.read(file)
+        soundfile.write(wave, samples, sr)
+        soundfile.write(wave.with_suffix(".mp3"), samples, sr)
     for work, sources, view, peer, target in [
         ("The same after imports, from Ogg", files, "LM", stock.log_mel_pictures, 7),
         ("The same after imports, from WAV", waves, "LM", stock.log_mel_pictures, 12),
@@ -86,8 +88,9 @@ def pictures(args):
     ]:
         table = pd.DataFrame({"path": sources, "label": [path.parent.name for path in sources]})
         timed(lambda out: (peer(sources[:2], out / "a"), esc.export_images(table[:2], view, out / "b")))  # noqa: B023
-        theirs, a = timed(lambda out: (peer(sources, out), out)[1], 3 if view == "LM" else 1)  # noqa: B023
-        ours, b = timed(lambda out: (esc.export_images(table, view, out), out)[1], 3 if view == "LM" else 1)  # noqa: B023
+        repeats = 3 if view == "LM" else 1
+        theirs, a = timed(lambda out: (peer(sources, out), out)[1], repeats)  # noqa: B023
+        ours, b = timed(lambda out: (esc.export_images(table, view, out), out)[1], repeats)  # noqa: B023
         yield row(work, "stock", target, theirs, ours, same_pictures(a, b))
 
 
@@ -116,34 +119,26 @@ def log_mel(args):
     yield row("Log-mel of a batch of 64 waveforms", peer, 2, peers[peer][0], ours, f"within {difference:.0e}")
 
 
+def beside_librosa(work, clips, own, peer, target, least):
+    theirs, a = timed(lambda _: [peer(y=clip.samples) for clip in clips], 3)
+    ours, b = timed(lambda _: [np.asarray(own(clip)) for clip in clips], 3)
+    agreement = correlation(zip(a, b, strict=True), least)
+    return row(f"{work} of {len(clips)} clips", "librosa", target, theirs, ours, agreement)
+
+
 def effects(args):
     clips = sounds(args, 22050, 40)
-    for work, step, peer in [
-        ("Time stretch of 40 clips", esc.TimeStretch(0.8), lambda y: librosa.effects.time_stretch(y, rate=0.8)),
-        (
-            "Pitch shift of 40 clips",
-            esc.PitchShift(2.5),
-            lambda y: librosa.effects.pitch_shift(y, sr=22050, n_steps=2.5),
-        ),
-    ]:
-        theirs, a = timed(lambda _: [peer(clip.samples) for clip in clips], 3)  # noqa: B023
-        ours, b = timed(lambda _: [step(clip).samples for clip in clips], 3)  # noqa: B023
-        yield row(work, "librosa", 3, theirs, ours, correlation(zip(a, b, strict=True), 0.99))
+    stretch = partial(librosa.effects.time_stretch, rate=0.8)
+    shift = partial(librosa.effects.pitch_shift, sr=22050, n_steps=2.5)
+    yield beside_librosa("Time stretch", clips, esc.TimeStretch(0.8), stretch, 3, 0.99)
+    yield beside_librosa("Pitch shift", clips, esc.PitchShift(2.5), shift, 3, 0.99)
 
 
 def tonal(args):
     clips = sounds(args, 22050, 40)
-    for work, feature, peer in [
-        ("Chroma of 40 clips", esc.Chroma(), lambda y: librosa.feature.chroma_stft(y=y)),
-        (
-            "Spectral contrast of 40 clips",
-            esc.SpectralContrast(),
-            lambda y: librosa.feature.spectral_contrast(y=y, n_fft=4410, hop_length=2205),
-        ),
-    ]:
-        theirs, a = timed(lambda _: [peer(clip.samples) for clip in clips], 3)  # noqa: B023
-        ours, b = timed(lambda _: [feature(clip).numpy() for clip in clips], 3)  # noqa: B023
-        yield row(work, "librosa", 2, theirs, ours, correlation(zip(a, b, strict=True), 0.999))
+    contrast = partial(librosa.feature.spectral_contrast, n_fft=4410, hop_length=2205)
+    yield beside_librosa("Chroma", clips, esc.Chroma(), librosa.feature.chroma_stft, 2, 0.999)
+    yield beside_librosa("Spectral contrast", clips, esc.SpectralContrast(), contrast, 2, 0.999)
 
 
 def auditory(args):

@@ -1,7 +1,7 @@
 """Time every feature, recipe and command on a little data, on ESC-10, and on ten times that at other rates and lengths.
 
 `growth` is the time on the large set over the time on ESC-10, divided by how many times more audio it has. Work that
-grows in line with the data stays near or below 1.
+grows in line with the audio gives 1, and work in line with the number of clips gives 1.2.
 """
 
 import argparse
