@@ -32,11 +32,11 @@ class FusedAdam(Optimizer):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:
-        for group, hyper in zip(self.param_lists, self.hypers, strict=True):
+        for group in self.param_groups:
+            learning = [p for p in group["params"] if p.grad is not None]
             for decays in (True, False):
-                params = [p for p in group if p.grad is not None and self.state[p].get("do_wd", True) == decays]
-                if params:
-                    self._update(params, hyper, hyper["wd"] if decays else 0)
+                if params := [p for p in learning if self.state[p].get("do_wd", True) == decays]:
+                    self._update(params, group, group["wd"] if decays else 0)
 
     def _update(self, params: list, hyper: dict, wd: float) -> None:
         states = [self.state[p] for p in params]
