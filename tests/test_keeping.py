@@ -38,7 +38,7 @@ STORED = Path(__file__).parent / "stored"
 COMMAND = [sys.executable, "-c", "from esc_fastai.cli import main; main()"]
 
 
-@pytest.mark.parametrize("name", ["network", "classical"])
+@pytest.mark.parametrize("name", ["network", "classical", "quick", "default", "na2", "audio-model"])
 def test_format_1_models_still_open(name):
     expected = pd.read_csv(STORED / "format-1" / f"{name}.csv")
     sounds = [synthesize(kind, seed=99) for kind in ("beep", "engine", "wind")]
