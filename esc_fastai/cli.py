@@ -10,6 +10,7 @@ __all__ = ['main', 'demo', 'images', 'check_data', 'cv', 'train_model', 'predict
 import atexit
 import functools
 import gc
+import io
 import sys
 import warnings
 from collections.abc import Callable
@@ -58,6 +59,8 @@ def main() -> None:
     DATA is a folder of class folders, a CSV file with path and label columns, or esc10, esc50 or us8k."""
     gc.set_threshold(50_000)  # Importing torch makes many lasting objects, which are slow to scan again and again
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write redirected output in its local code page
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 
 # %% ../nbs/api/cli.ipynb #31e8da3f
 def _numbers(separator: str, example: str) -> Callable:

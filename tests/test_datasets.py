@@ -3,6 +3,7 @@ import shutil
 import threading
 from dataclasses import replace
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from helpers import tone, write
@@ -88,13 +89,27 @@ def server(tmp_path, monkeypatch):
             super().__init__(*args, directory=tmp_path)
 
         def log_request(self, *args):
-            requests.append(self.path)
+            requests.append(self.headers.get("Range"))
+
+        def do_GET(self):
+            """As Zenodo does, refuses the agent of requests. Under /shaky/, hangs up after 100 KB."""
+            if "python-requests" in self.headers["User-Agent"]:
+                return self.send_error(403)
+            if not self.path.startswith("/shaky/"):
+                return super().do_GET()
+            first = int(self.headers.get("Range", "bytes=0-")[6:-1])
+            data = (tmp_path / self.path.removeprefix("/shaky/")).read_bytes()[first:]
+            self.send_response(206 if first else 200)
+            self.send_header("Content-Length", len(data))
+            self.end_headers()
+            self.wfile.write(data[:100_000])
 
     esc_copy(tmp_path / "source" / "ESC-50-master")
     for kind in ("zip", "gztar"):
         shutil.make_archive(tmp_path / "data", kind, tmp_path / "source")
     monkeypatch.setenv("ESC_FASTAI_DATA", str(tmp_path / "datasets"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("esc_fastai.data.fetch.RETRY_SECONDS", (0,))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -110,12 +125,43 @@ def server(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("file", ["data.zip", "data.tar.gz?download=1"])
-def test_a_dataset_downloads_once(server, tmp_path, capsys, file):
+def test_a_dataset_downloads_once(server, tmp_path, file):
     checksum = hashlib.md5((tmp_path / "data.tar.gz").read_bytes()).hexdigest() if "tar" in file else None
     requests = server(file, archive_md5=checksum)
     assert len(load_clips("esc50")) == len(load_clips("esc50")) == 4
     assert len(requests) == 1
-    assert "100%" in capsys.readouterr().err
+
+
+def test_a_dropped_connection_is_resumed_then_or_in_the_next_run(server, monkeypatch):
+    requests = server("shaky/data.zip")
+    with monkeypatch.context() as patch, pytest.raises(EscError, match="again to resume"):
+        patch.setattr("esc_fastai.data.fetch.RETRY_SECONDS", ())
+        load_clips("esc50")
+    assert len(load_clips("esc50")) == 4
+    assert len(requests) > 2 and requests[0] is None and all(requests[1:])
+
+
+def test_a_server_that_cannot_resume_sends_it_all_again(server, tmp_path):
+    server("data.zip")
+    (tmp_path / "datasets").mkdir()
+    (tmp_path / "datasets" / ".esc50.download").write_text("an older archive")
+    assert len(load_clips("esc50")) == 4
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_partly_unpacked_dataset_is_completed(server, tmp_path, by_hand):
+    requests = server("data.zip")
+    if by_hand:
+        esc_copy(tmp_path / "datasets" / "esc50")
+    gone, cut, edited, _ = map(Path, load_clips("esc50").path)
+    whole = cut.read_bytes()
+    gone.unlink()
+    cut.write_bytes(whole[:900])
+    mine = write(edited, tone(300, 0.5)).read_bytes()
+    requests.clear()
+    assert len(load_clips("esc50")) == len(load_clips("esc50")) == 4
+    assert (cut.read_bytes(), edited.read_bytes(), len(requests)) == (whole, mine, 1)
+    assert len(list((tmp_path / "datasets").rglob("*.wav"))) == 4
 
 
 @pytest.mark.parametrize(

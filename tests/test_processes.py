@@ -22,9 +22,9 @@ def log(kind, text):
         file.write(f"{os.environ['RANK']} {text}\\n")
 
 def work():
-    score, write = cv.score_fold, files.write_atomic
+    score, write = cv.score_fold, files.write_together
     cv.score_fold = lambda model, test, n: [log("scored", path) for path in test.path] and score(model, test, n)
-    files.write_atomic = lambda path, data: log("wrote", path.name) or write(path, data)
+    files.write_together = lambda paths: [log("wrote", path.name) for path in paths] and write(paths)
     options = dict(view=restyle("LM", size=32), arch="test_resnet", weights=sys.argv[2], epochs=1, bs=8)
     cross_validate(sys.argv[1], "strategy2", folds=[1, 2], out="results", **options)
     model = train(sys.argv[1], "strategy2", lr=3e-3, **options)

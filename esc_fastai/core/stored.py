@@ -18,7 +18,7 @@ from .errors import EscError
 # %% ../../nbs/api/core/stored.ipynb #24c37be3
 def versions() -> dict[str, str]:
     "The versions of this library and of those that its numbers depend on."
-    others = ["fastai", "torch", "timm", "librosa", "scikit-learn", "numpy"]
+    others = ["fastai", "torch", "torchaudio", "timm", "librosa", "scikit-learn", "numpy"]
     return {"esc_fastai": __version__} | {name: metadata.version(name) for name in others}
 
 

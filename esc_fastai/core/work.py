@@ -16,16 +16,19 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar
 
-from .errors import EscError, refuse_all
+from .errors import EscError, MachineError, refuse_all
 from .processes import is_main_process
 
 # %% ../../nbs/api/core/work.ipynb #1b2f9892
-def progress(items: Iterable | None, what: str | None, total: int | None = None) -> Any:
-    "A tqdm bar on stderr, shown once the work has lasted a second. Without `what` there is none."
+def progress(items: Iterable | None, what: str | None, total: int | None = None, **style: Any) -> Any:
+    "A tqdm bar on stderr, for work that lasts. Without `what` there is none."
     from tqdm import tqdm
 
+    is_watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    seconds = 1 if is_watched else 60
+    timing = {"delay": seconds, "mininterval": seconds, "maxinterval": 10 * seconds}
     hidden = {} if what and is_main_process() else {"disable": True}  # Otherwise TQDM_DISABLE decides
-    return tqdm(items, desc=what, total=total, delay=1, leave=False, position=0, mininterval=1, **hidden)
+    return tqdm(items, desc=what, total=total, leave=False, position=0, **timing, **hidden, **style)
 
 
 def cores() -> int:
@@ -53,6 +56,8 @@ def attempt_each(function: Callable[[_A], _B], items: Iterable[_A], what: str | 
     def attempt(item: _A) -> _B | EscError:
         try:
             return function(item)
+        except MachineError:
+            raise
         except EscError as error:
             return EscError(str(error))  # Without its traceback, which would keep the waveform alive
 

@@ -18,8 +18,9 @@ import numpy as np
 
 from .. import __version__
 from ..audio.load import Clip
+from ..core.disk import cache_folder, write_atomic
 from ..core.errors import EscError, require
-from ..core.files import cache_folder, content_hash, write_atomic
+from ..core.files import content_hash
 
 # %% ../../nbs/api/data/cache.ipynb #89932cfb
 def entry_path(what: str, clip: Clip) -> Path:
@@ -43,7 +44,7 @@ def read_entry(path: Path) -> np.ndarray | None:
     "The array at `path`, or None if it is missing or damaged."
     try:
         data = path.read_bytes()
-    except FileNotFoundError:
+    except OSError:  # If the folder is at fault, writing the entry will say so
         return None
     if len(data) <= 4 or zlib.crc32(data[:-4]).to_bytes(4) != data[-4:]:
         return None

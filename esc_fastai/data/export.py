@@ -13,7 +13,8 @@ from typing import Any
 from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
 from ..audio.load import Clip
-from ..core.files import distinct, refuse_overwrite, safe_name, write_atomic
+from ..core.disk import write_atomic
+from ..core.files import distinct, refuse_overwrite, safe_name
 from ..core.work import do_each
 from .clips import read_clips
 from .columns import clips_in

@@ -23,5 +23,5 @@ def synthetic_folder(folder: str | Path, *, per_class: int = 10, kinds: Iterable
         for seed in range(per_class):
             sound, buffer = synthesize(kind, seed=seed), io.BytesIO()
             soundfile.write(buffer, sound.samples, sound.sr, format="WAV")
-            out.write(f"{kind}/{kind}-{seed:02}.wav", buffer.getvalue())
+            out.write({f"{kind}/{kind}-{seed:02}.wav": buffer.getvalue()})
     return out.path

@@ -108,7 +108,6 @@ def audit(
             "honest_accuracy": found.honest.accuracy,
             "honest_example_accuracy": found.honest.metrics["example_accuracy"],
         }
-        found.honest.save(folder.path)
-        folder.write("audit.png", png(found.plot()))
-        folder.write("audit.json", stored_json("audit", 1, leaky | honest))
+        own = {"audit.png": png(found.plot()), "audit.json": stored_json("audit", 1, leaky | honest)}
+        folder.write(found.honest.files() | own)
     return found

@@ -104,6 +104,6 @@ def compare(
     results = run_recipes(clips, methods, folds, seed, folder.private.absolute() if folder else None, n_jobs)
     comparison = Comparison(dict(zip(distinct([method.name for method in methods]), results, strict=True)))
     if folder:
-        folder.write("comparison.csv", to_csv(comparison.table.reset_index()).encode())
-        folder.write("comparison.png", png(comparison.plot()))
+        table = to_csv(comparison.table.reset_index()).encode()
+        folder.write({"comparison.csv": table, "comparison.png": png(comparison.plot())})
     return comparison

@@ -19,8 +19,9 @@ import pandas as pd
 import torch
 
 from ..audio.load import Clip
+from ..core.disk import write_atomic
 from ..core.errors import EscError, require
-from ..core.files import OutFolder, content_hash, write_atomic
+from ..core.files import OutFolder, content_hash
 from ..core.processes import is_main_process, on_main_process
 from ..core.stored import read_stored, stored_json, versions
 from ..core.values import digest, to_json

@@ -90,5 +90,5 @@ def rerun_paper(
                 "seconds": result.metrics["seconds"],
             }
         )
-        folder.write("paper.csv", to_csv(pd.DataFrame(found).round(4)).encode())
+        folder.write({"paper.csv": to_csv(pd.DataFrame(found).round(4)).encode()})
     return pd.DataFrame(found)

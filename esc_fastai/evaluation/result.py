@@ -165,16 +165,19 @@ class Result:
     def save(self, out: str | Path, *, audio: bool = True) -> Path:
         "Write `results.json` for `load_result`, the predictions, the plots, and a report with or without `audio`."
         folder = OutFolder(out, RESULT_FILES)
+        folder.write(self.files(audio=audio))
+        return folder.path
+
+    def files(self, *, audio: bool = True) -> dict[str, bytes | None]:
+        "What `save` writes, by name. A file that this result does not have is None."
         table = self.predictions.drop(columns="group")
         is_whole = table[["start", "end"]].isna().all(axis=None)
-        folder.write("predictions.csv", to_csv(table.drop(columns=["start", "end"]) if is_whole else table).encode())
+        files: dict[str, bytes | None] = dict.fromkeys(RESULT_FILES)
+        files["predictions.csv"] = to_csv(table.drop(columns=["start", "end"]) if is_whole else table).encode()
         pictures = {"confusion": png(self.plot_confusion())}
         if any(fold.history for fold in self.folds):
             pictures["losses"] = png(self.plot_losses())
-        else:
-            (folder.path / "losses.png").unlink(missing_ok=True)  # Of an earlier run
-        for name, picture in pictures.items():
-            folder.write(f"{name}.png", picture)
+        files |= {f"{name}.png": picture for name, picture in pictures.items()}
         data: dict[str, Any] = self.metrics | {
             "notes": self.notes,
             "seed": self.seed,
@@ -183,9 +186,9 @@ class Result:
         }
         data |= {"per_class": self.per_class.to_dict("index"), "confusion": self.confusion.to_dict("index")}
         data |= {"recipe": self.recipe, "folds": [{"fold": f.fold} | f.metrics() | asdict(f) for f in self.folds]}
-        folder.write("results.json", stored_json("results", RESULTS_FORMAT, data))
-        folder.write("report.html", report_html(self, pictures, audio=audio).encode(errors="replace"))
-        return folder.path
+        files["results.json"] = stored_json("results", RESULTS_FORMAT, data)
+        files["report.html"] = report_html(self, pictures, audio=audio).encode(errors="replace")
+        return files
 
 # %% ../../nbs/api/evaluation/result.ipynb #a59d6c0d
 def fold_from_json(data: dict) -> Fold:

@@ -19,8 +19,9 @@ import torch
 
 from ..audio.augment import BackgroundNoise
 from ..audio.sound import Sound
+from ..core.disk import write_atomic, writing_to
 from ..core.errors import EscError, require
-from ..core.files import refuse_overwrite, write_atomic
+from ..core.files import refuse_overwrite
 from ..core.processes import is_main_process
 from ..core.stored import read_stored, stored_json
 from ..core.values import from_json, to_json, walk
@@ -34,7 +35,9 @@ _WEIGHTS = re.compile(r"weights-[0-9a-f]{16}\.(safetensors|skops)")
 
 def claim_model_folder(folder: Path) -> str | None:
     "Make sure that a model can be saved in `folder`, and return the name of the weights that it would replace."
-    folder.mkdir(parents=True, exist_ok=True)
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
     if not (folder / "model.json").exists():
         return None
     try:

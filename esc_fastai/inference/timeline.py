@@ -71,6 +71,5 @@ def save_timelines(predictions: pd.DataFrame, out: str | Path) -> None:
     names = distinct([safe_name(Path(path).stem) for path in recordings])
     folder = OutFolder(out, [f"{name}.{suffix}" for name in names for suffix in ("csv", "txt", "png")])
     for name, rows in zip(names, recordings.values(), strict=True):
-        folder.write(f"{name}.csv", to_csv(rows).encode())
-        folder.write(f"{name}.txt", audacity_labels(rows).encode())
-        folder.write(f"{name}.png", png(plot_timeline(rows)))
+        files = {"csv": to_csv(rows).encode(), "txt": audacity_labels(rows).encode(), "png": png(plot_timeline(rows))}
+        folder.write({f"{name}.{suffix}": data for suffix, data in files.items()})

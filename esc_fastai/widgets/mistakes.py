@@ -12,8 +12,9 @@ from typing import Any
 import ipywidgets
 
 from ..audio.load import Clip, load_audio
+from ..core.disk import write_atomic
 from ..core.errors import require
-from ..core.files import refuse_overwrite, write_atomic
+from ..core.files import refuse_overwrite
 from ..data.clips import read_clips
 from ..data.columns import clips_in
 from ..data.spreadsheet import to_csv
