@@ -18,12 +18,13 @@ from ..audio.stft import power_of
 from .auditory import gammatone_power
 from .feature import Feature
 
-# %% ../../nbs/api/features/nbacf.ipynb #2c73b8a1
+# %% ../../nbs/api/features/nbacf.ipynb #b3377d35
 def a_weighting(hertz: Tensor) -> Tensor:
     "The power gain of the A-weighting curve, which is 1 at 1 kHz."
-    f2 = hertz.double().square()
-    amplitude = 12194**2 * f2**2 / ((f2 + 20.6**2) * ((f2 + 107.7**2) * (f2 + 737.9**2)).sqrt() * (f2 + 12194**2))
-    return amplitude.square() * 10**0.2
+    from librosa import A_weighting
+
+    with np.errstate(divide="ignore"):  # 0 Hz has no gain
+        return torch.from_numpy(10 ** (A_weighting(hertz.double().numpy(), min_db=None) / 10))
 
 # %% ../../nbs/api/features/nbacf.ipynb #be2ecc92
 _FRAME, _HOP, _MAX_LAG, _FILTER_LENGTH = 0.5, 0.1, 0.05, 0.06  # Seconds

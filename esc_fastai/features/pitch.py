@@ -30,16 +30,11 @@ def tuning_cents(power: Tensor, spacing: float) -> int:
     semitones = 12 * np.log2(hertz.astype(values.dtype) / 27.5)  # Rounded as in librosa, so that close votes end alike
     return int(np.bincount((np.floor(100 * semitones.astype(float)).astype(int) + 50) % 100).argmax()) - 50
 
-# %% ../../nbs/api/features/pitch.ipynb #ff40f59b
+# %% ../../nbs/api/features/pitch.ipynb #08a76ffe
 @lru_cache(maxsize=256)
 def pitch_class_weights(sr: int, n_fft: int, cents: int, device: torch.device) -> Tensor:
     "The `[12, bins]` weights of the notes from C up, when they are tuned `cents` above A440."
-    bins = torch.arange(n_fft // 2 + 2, dtype=torch.float64).clamp(
-        min=2**-1.5
-    )  # 0 Hz has no pitch, so it gets a low one
-    semitones = 12 * (bins * sr / n_fft / 440).log2() - cents / 100
-    pitch, width = semitones[:-1], semitones.diff().clamp(min=1) / 2
-    distance = (pitch - torch.arange(-9, 3)[:, None] + 6) % 12 - 6
-    shares = torch.exp(-((distance / width) ** 2) / 2)
-    weights = shares / shares.norm(dim=0) * torch.exp(-(((pitch - 12) / 24) ** 2) / 2)
+    from librosa.filters import chroma
+
+    weights = torch.from_numpy(chroma(sr=sr, n_fft=n_fft, tuning=cents / 100))
     return (weights * (weights > 1e-14)).float().to(device)  # Smaller weights make slow, subnormal products

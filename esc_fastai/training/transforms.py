@@ -17,6 +17,7 @@ from fasttransform import Transform
 from torch import Tensor
 
 from ..core.errors import require
+from ..core.libraries import audio_functions
 from ..core.values import Value
 from ..images.view import View
 
@@ -48,13 +49,17 @@ class TileTransform(Transform, Value):
     order, split_idx = 20, 0
     __repr__ = Value.__repr__
 
+    def draw(self, examples: int, device: torch.device) -> Tensor:
+        "A row of random numbers for each example: two from 0 to 1, unless a subclass needs others."
+        return torch.rand(examples, 2, device=device)
+
     def change(self, tiles: Tensor, draws: Tensor) -> Tensor:
-        "New `[examples, rows, columns]` for one tile, from `[examples, 16]` uniform random numbers."
+        "New `[examples, rows, columns]` for one tile, from what `draw` gave."
         raise NotImplementedError
 
     def apply(self, batch: Tensor) -> Tensor:
         "The transformed copy of a `[examples, 2, rows, columns]` batch."
-        batch, draws = batch.as_subclass(Tensor).clone(), torch.rand(len(batch), 16, device=batch.device)
+        batch, draws = batch.as_subclass(Tensor).clone(), self.draw(len(batch), batch.device)
         for examples, rows, columns in _tiles(batch[:, 1]):
             batch[examples, 0, rows, columns] = self.change(batch[examples, 0, rows, columns], draws[examples]).to(
                 batch.dtype
@@ -75,12 +80,16 @@ class TimeMask(TileTransform):
     def __post_init__(self) -> None:
         require(0 <= self.share <= 1 and 1 <= self.count <= 8, "share and count", "from 0 to 1, and from 1 to 8", self)
 
+    def draw(self, examples: int, device: torch.device) -> Tensor:
+        "torchaudio's masks, as ones on a strip of zeros that each tile stretches to its own size."
+        strips = torch.zeros(examples, 1, 1, 1000, device=device)
+        for _ in range(self.count):
+            strips = audio_functions().mask_along_axis_iid(strips, round(self.share * strips.shape[3]), 1.0, axis=3)
+        return strips[:, 0]
+
     def hidden(self, length: int, draws: Tensor) -> Tensor:
         "`[examples, length]`, true inside a mask."
-        width = draws[:, : self.count, None] * self.share
-        start = draws[:, 8 : 8 + self.count, None] * (1 - width)
-        position = (torch.arange(length, device=draws.device) + 0.5) / length
-        return ((start <= position) & (position < start + width)).any(1)
+        return torch.nn.functional.interpolate(draws, length)[:, 0] > 0
 
     def change(self, tiles: Tensor, draws: Tensor) -> Tensor:
         return torch.where(self.hidden(tiles.shape[2], draws)[:, None], tiles.float().mean(2, keepdim=True), tiles)
