@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint export outputs tutorials docs browser wheel bench gpu
+.PHONY: demo test lint export outputs tutorials docs browser wheel plain bench gpu
 
 demo: .venv/installed
 	$(BIN)/esc-fastai demo --out demo
@@ -55,6 +55,9 @@ browser: docs
 	$(BIN)/pip install -q -e ".[browser]"
 	command -v chromium || $(BIN)/playwright install chromium
 	$(BIN)/pytest -q tests/browser.py
+
+plain:
+	PYTHON=$(PYTHON) .ci/plain_install
 
 wheel:
 	$(PYTHON) -m pip wheel -q --no-deps -w dist .
