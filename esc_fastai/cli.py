@@ -100,6 +100,9 @@ def _with_data(command: Callable) -> Callable:
     return read
 
 
+_DEVICE = click.option("--device", metavar="NAME", help="cpu, mps, cuda or cuda:1.  [default: the best one]")
+
+
 def _training(recipe: str | None = "default") -> Callable:
     method = [
         click.option("--recipe", default=recipe, show_default=True, metavar="NAME", help="See `esc-fastai recipes`."),
@@ -113,6 +116,7 @@ def _training(recipe: str | None = "default") -> Callable:
         click.option("--lr", type=float, help="The learning rate, instead of lr_find."),
         click.option("--bs", type=int, help="The batch size."),
         click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="INTEGER", help="[default: 0]"),
+        _DEVICE,
     )
 
 
@@ -186,13 +190,13 @@ def cv(clips: Any, recipe: Any, **options: Any) -> None:
 @_with_data
 @_OUT
 @_training()
-def train_model(clips: Any, recipe: Any, out: str, seed: int) -> None:
+def train_model(clips: Any, recipe: Any, out: str, **options: Any) -> None:
     "Train on all the clips, and save the model."
     from esc_fastai.inference.storage import claim_model_folder
     from esc_fastai.recipes.train import train
 
     claim_model_folder(Path(out).expanduser())
-    model = train(clips, recipe, seed=seed)
+    model = train(clips, recipe, **options)
     _say(f"Saved {model} to {model.save(out)}")
 
 
@@ -203,13 +207,14 @@ def train_model(clips: Any, recipe: Any, out: str, seed: int) -> None:
 @click.option("--hop", type=float, metavar="SECONDS", help="From one window to the next.  [default: the window]")
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")
 @click.option("--out", metavar="DIR", help="Also write each file's timeline: CSV, plot and Audacity labels.")
-def predict(model: str, audio: tuple[str, ...], out: str | None, **options: Any) -> None:
+@_DEVICE
+def predict(model: str, audio: tuple[str, ...], out: str | None, device: str | None, **options: Any) -> None:
     "Classify files or folders, and print CSV. Exits with 1 if a file cannot be read."
     from esc_fastai.data.spreadsheet import to_csv
     from esc_fastai.inference.model import load_model
     from esc_fastai.inference.timeline import save_timelines
 
-    table = load_model(model).predict(audio, **options)
+    table = load_model(model, device=device).predict(audio, **options)
     click.echo(to_csv(table), nl=False)
     if out:
         save_timelines(table, out)
@@ -221,12 +226,13 @@ def predict(model: str, audio: tuple[str, ...], out: str | None, **options: Any)
 @_with_data
 @click.option("--view", metavar="NAME", help="Another test view, such as L2M.")
 @click.option("--out", metavar="DIR", help="Also write the results.")
-def evaluate_model(clips: Any, model: str, view: str | None, out: str | None) -> None:
+@_DEVICE
+def evaluate_model(clips: Any, model: str, view: str | None, out: str | None, device: str | None) -> None:
     "Score a saved model on other labelled sounds."
     from esc_fastai.evaluation.score import evaluate
     from esc_fastai.inference.model import load_model
 
-    click.echo(result := evaluate(load_model(model), clips, view=view))
+    click.echo(result := evaluate(load_model(model, device=device), clips, view=view))
     if out:
         result.save(out)
 
@@ -236,11 +242,11 @@ def evaluate_model(clips: Any, model: str, view: str | None, out: str | None) ->
 @_OUT
 @_FOLDS
 @_training("na2")
-def audit_recipe(clips: Any, recipe: Any, out: str, folds: list[int] | None, seed: int) -> None:
+def audit_recipe(clips: Any, recipe: Any, **options: Any) -> None:
     "Score a recipe on a leaky split and on the honest one."
     from esc_fastai.evaluation.audit import audit
 
-    _say(audit(clips, recipe, folds=folds, seed=seed, out=out))
+    _say(audit(clips, recipe, **options))
 
 
 @main.command()

@@ -56,3 +56,30 @@ def test_whisper_by_name(clips, tmp_path, cli):
 def test_a_folder_that_is_no_model(tmp_path):
     with pytest.raises(EscError, match="Could not get the Hugging Face audio model"):
         get_recipe(arch=tmp_path)
+
+
+@pytest.mark.parametrize("prefix", ["timm/", "hf_hub:timm/", "hf-hub:timm/"])
+def test_timms_names_on_the_hub_are_image_networks(prefix):
+    assert get_recipe("quick", arch=f"{prefix}densenet161.tv_in1k") == get_recipe("quick", arch="densenet161.tv_in1k")
+
+
+@pytest.mark.parametrize("fusion", [False, True])
+def test_clap(clips, tmp_path, fusion):
+    torch.manual_seed(0)
+    audio = {"depths": [1] * 4, "num_attention_heads": [1] * 4, "patch_embeds_hidden_size": 8, "hidden_size": 64}
+    text = {"vocab_size": 9, "hidden_size": 12, "num_hidden_layers": 1, "intermediate_size": 8}
+    source = transformers.ClapModel(
+        transformers.ClapConfig(text_config=text, audio_config=audio | {"enable_fusion": fusion})
+    )
+    source.save_pretrained(tmp_path)
+    transformers.ClapFeatureExtractor(truncation="fusion" if fusion else "rand_trunc").save_pretrained(tmp_path)
+    few = clips.groupby("label").head(2)
+    model = load_model(train(few, "quick", arch=tmp_path).save(tmp_path / "model"))
+    assert model.predict(few).predicted.tolist() == few.label.tolist()
+
+
+def test_a_model_that_needs_outside_code_says_so(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}')
+    with pytest.raises(EscError, match="needs code from outside") as error:
+        get_recipe(arch=tmp_path)
+    assert "Internet" not in str(error.value)

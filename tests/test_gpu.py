@@ -47,6 +47,5 @@ def test_a_gpu_model_is_finite_and_predicts_alike_on_the_cpu(clips, tiny, tmp_pa
     model = train(clips, name, epochs=3, **({} if name == "eann" else tiny))
     assert all(p.is_cuda and p.isfinite().all() for p in model.classifier.parameters())
     on_gpu = model.predict(clips, probabilities=True)
-    monkeypatch.setattr("esc_fastai.inference.storage.best_device", lambda: torch.device("cpu"))
-    on_cpu = load_model(model.save(tmp_path)).predict(clips, probabilities=True)
+    on_cpu = load_model(model.save(tmp_path), device="cpu").predict(clips, probabilities=True)
     np.testing.assert_allclose(on_gpu[list(model.classes)], on_cpu[list(model.classes)], atol=1e-4)

@@ -27,7 +27,7 @@ from .cross_validate import choose_splits, prepare_folds, run_fold
 from .plots import plot_accuracies
 from .result import RESULT_FILES, Result
 from ..inference.predict import classify_each
-from ..models.hardware import describe_hardware
+from ..models.hardware import Device, describe_hardware, on_device
 from ..recipes.recipe import Recipe, Settings
 from ..recipes.train import fit_examples, get_recipe
 
@@ -92,6 +92,7 @@ def audit(
     folds: int | Iterable[int] | None = None,  # The first fold by default. Each fold trains twice
     seed: int = 0,
     out: str | Path | None = None,  # A folder for `audit.json`, `audit.png` and the honest result
+    device: Device = None,  # Such as "cpu" or "cuda:1". The best one by default
     **settings: Unpack[Settings],
 ) -> Audit:
     "Train `recipe` on a random split of its augmented pictures, and on the honest split."
@@ -99,10 +100,11 @@ def audit(
     folder = None if out is None else OutFolder(out, ["audit.json", "audit.png", *RESULT_FILES])
     table = load_clips(clips)
     splits = choose_splits(table, testable_folds(table)[0] if folds is None else folds)
-    pairs, seconds = prepare_folds(table, [method], splits)
-    done = tuple(run_fold(*pair, seconds, seed, folder.private if folder else None) for pair in pairs)
-    leaky = pd.DataFrame([_leaky_arm(*pair, seconds, seed) for pair in pairs]).mean().to_dict()
-    found = Audit(**leaky, honest=Result(done, to_json(method), int(seed), describe_hardware()))
+    with on_device(device):
+        pairs, seconds = prepare_folds(table, [method], splits)
+        done = tuple(run_fold(*pair, seconds, seed, folder.private if folder else None) for pair in pairs)
+        leaky = pd.DataFrame([_leaky_arm(*pair, seconds, seed) for pair in pairs]).mean().to_dict()
+        found = Audit(**leaky, honest=Result(done, to_json(method), int(seed), describe_hardware()))
     if folder:
         honest = {
             "honest_accuracy": found.honest.accuracy,

@@ -22,6 +22,7 @@ from ..data.spreadsheet import to_csv
 from .cross_validate import run_recipes
 from .plots import plot_accuracies
 from .result import Result
+from ..models.hardware import Device, on_device
 from ..recipes.recipe import Recipe, Settings
 from ..recipes.train import get_recipe
 
@@ -94,6 +95,7 @@ def compare(
     seed: int = 0,
     out: str | Path | None = None,  # A folder for the table and the plot. A run that was stopped resumes from it
     n_jobs: int | None = None,  # Folds to run at once, through joblib
+    device: Device = None,  # Such as "cpu" or "cuda:1". The best one by default
     **settings: Unpack[Settings],  # Each goes to the recipes that have a use for it
 ) -> Comparison:
     "Cross-validate `recipes` on the same folds."
@@ -101,7 +103,8 @@ def compare(
     require(bool(methods), "recipes", "at least one recipe", recipes)
     methods = [m.changed({k: v for k, v in settings.items() if m.accepts(k)}) for m in methods]  # type: ignore[arg-type]
     folder = None if out is None else OutFolder(out, ["comparison.csv", "comparison.png"])
-    results = run_recipes(clips, methods, folds, seed, folder.private.absolute() if folder else None, n_jobs)
+    with on_device(device):
+        results = run_recipes(clips, methods, folds, seed, folder.private.absolute() if folder else None, n_jobs)
     comparison = Comparison(dict(zip(distinct([method.name for method in methods]), results, strict=True)))
     if folder:
         table = to_csv(comparison.table.reset_index()).encode()

@@ -7,10 +7,12 @@ __all__ = ['run_fold', 'choose_splits', 'prepare_folds', 'run_recipes', 'cross_v
 
 # %% ../../nbs/api/evaluation/cross_validate.ipynb #bf6b00b3
 import hashlib
+import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, Unpack
@@ -32,7 +34,7 @@ from ..data.examples import examples_of, prepare
 from ..data.folds import Split, split_clips, testable_folds
 from .result import RESULT_FILES, RESULTS_FORMAT, Fold, Result, fold_from_json
 from .score import score_fold
-from ..models.hardware import describe_hardware
+from ..models.hardware import Device, best_device, chosen_device, describe_hardware, free_seat, on_device
 from ..recipes.recipe import Recipe, Settings
 from ..recipes.train import fit_examples, get_recipe
 
@@ -89,11 +91,13 @@ def prepare_folds(
     return pairs, prepare([view for r, _ in pairs for view in (*r.views.train, *r.views.test)], clips_in(clips))
 
 
-def _on_a_gpu(turn: int | None, *arguments: Any) -> Fold:
-    "`run_fold`, with parallel jobs taking the GPUs in turn."
-    if turn is not None and torch.cuda.is_available():
-        torch.cuda.set_device(turn % torch.cuda.device_count())
-    return run_fold(*arguments)
+def _in_parallel(work: Callable[[], Fold], device: Device, seats: Path) -> Fold:
+    "Do a fold's `work` on `device`, or on the GPU that other jobs leave free."
+    with free_seat(seats) as seat:
+        with on_device(device):
+            has_choice = best_device().type == "cuda" and str(device) in ("None", "cuda")
+        with on_device(f"cuda:{seat % torch.cuda.device_count()}" if has_choice else device):
+            return work()
 
 
 def run_recipes(
@@ -105,9 +109,13 @@ def run_recipes(
     table = load_clips(clips)
     splits = choose_splits(table, folds)
     pairs, seconds = prepare_folds(table, recipes, splits)
-    spread = effective_n_jobs(n_jobs) > 1
-    jobs = [delayed(_on_a_gpu)(i if spread else None, *pair, seconds, seed, keep_in) for i, pair in enumerate(pairs)]
-    done = Parallel(n_jobs if spread else 1)(progress(jobs, "Folds"))
+    jobs = [partial(run_fold, *pair, seconds, seed, keep_in) for pair in pairs]
+    if effective_n_jobs(n_jobs) == 1:
+        done = [job() for job in progress(jobs, "Folds")]
+    else:
+        with tempfile.TemporaryDirectory() as seats:
+            calls = [delayed(_in_parallel)(job, chosen_device(), Path(seats)) for job in jobs]
+            done = Parallel(n_jobs)(progress(calls, "Folds"))
     return [
         Result(tuple(done[i * len(splits) : (i + 1) * len(splits)]), to_json(recipe), int(seed), describe_hardware())
         for i, recipe in enumerate(recipes)
@@ -122,13 +130,15 @@ def cross_validate(
     seed: int = 0,
     out: str | Path | None = None,  # A folder for the results. A run that was stopped resumes from it
     n_jobs: int | None = None,  # Folds to run at once, through joblib
+    device: Device = None,  # Such as "cpu" or "cuda:1". The best one by default
     audio: bool = True,  # False leaves the sounds out of `report.html`, for sharing
     **settings: Unpack[Settings],
 ) -> Result:
     "Train and test `recipe` once for each fold."
     method = get_recipe(recipe, **settings)
     folder = None if out is None else OutFolder(out, RESULT_FILES)
-    [result] = run_recipes(clips, [method], folds, seed, folder.private.absolute() if folder else None, n_jobs)
+    with on_device(device):
+        [result] = run_recipes(clips, [method], folds, seed, folder.private.absolute() if folder else None, n_jobs)
     if folder:
         result.save(folder.path, audio=audio)
     return result

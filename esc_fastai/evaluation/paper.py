@@ -26,6 +26,7 @@ from .result import Result
 from ..features.mel import LogMel
 from ..images.named import restyle
 from ..images.picture import picture
+from ..models.hardware import Device, on_device
 from ..recipes.recipe import Settings
 from ..recipes.train import get_recipe
 
@@ -58,6 +59,7 @@ def rerun_paper(
     folds: int | Iterable[int] | None = None,
     seed: int = 0,
     n_jobs: int | None = None,
+    device: Device = None,
     **settings: Unpack[Settings],
 ) -> pd.DataFrame:
     "A row for each row of the paper's `tables`: accuracy, its spread over the folds, and the test against LM."
@@ -71,7 +73,8 @@ def rerun_paper(
     def run(method: str, view: Any, epochs: int | None) -> Result:
         changes: Settings = {"view": restyle(view, size=size) if size else view, "epochs": epochs}
         recipe = get_recipe(method, **settings).changed(changes)
-        return run_recipes(data, [recipe], folds, seed, folder.private.absolute(), n_jobs)[0]
+        with on_device(device):
+            return run_recipes(data, [recipe], folds, seed, folder.private.absolute(), n_jobs)[0]
 
     for table, name, method, view in progress(rows, "Rows"):
         baseline, result = run(method, "LM", None), run(method, view, na_epochs if name.startswith("NA") else None)

@@ -55,4 +55,5 @@ class Extracted(Windowed):
         sound, extractor = evaluator.waveform(self.tile.feature.sr, self.tile.steps), _extractor(self.settings)
         windows = list(sound.samples[self.positions(len(sound), sound.sr)])
         values = extractor(windows, sampling_rate=sound.sr, return_tensors="np")[extractor.model_input_names[0]]
+        values = values[:, 0] if values.ndim == 4 else values  # CLAP repeats each spectrogram on an axis of crops
         return np.asarray(values[:, None] if values.ndim == 2 else values, np.float32)  # A waveform is one row

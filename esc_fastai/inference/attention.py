@@ -29,7 +29,7 @@ from ..images.view import Tile
 from ..images.windows import Looped
 from ..models.joined import Members
 from ..models.net import SoundNet
-from ..models.probe import Taps
+from ..models.probe import Taps, average_parts
 
 # %% ../../nbs/api/inference/attention.ipynb #cc86d17f
 def _maps_and_gradients(net: SoundNet, layers: Iterable, x: Tensor, target: int, count: int) -> list[tuple]:
@@ -69,8 +69,10 @@ def _probe_heat(net: Any, x: Tensor, target: int) -> Tensor:
     found = _maps_and_gradients(net, layers, torch.cat([x, torch.zeros_like(x[:1])]), target, len(layers))
     passes = [[each.unflatten(0, (-1, len(x) + 1)) for each in pair] for pair in found]  # Two with `contrast`
     heats = [(gradient * (maps - maps[:, -1:]))[:, :-1].sum((0, 2))[:, None] for maps, gradient in passes]
-    size = heats[-1].shape[2:]
-    total = torch.stack([interpolate(heat, size, mode="area") * heat[0].numel() for heat in heats]).sum(0)
+    rows, columns = heats[-1].shape[2:]
+    total = torch.stack(
+        [average_parts(average_parts(heat, 2, rows), 3, columns) * heat[0].numel() for heat in heats]
+    ).sum(0)
     return avg_pool2d(total, (1, 3), 1, (0, 1), count_include_pad=False)
 
 # %% ../../nbs/api/inference/attention.ipynb #6eea20fd
@@ -116,7 +118,7 @@ def draw_tile(ax: Any, tile: Tile, sound: Sound, *, cmap: str = "magma", offset:
     ax.imshow(values, origin="lower", aspect="auto", cmap=cmap, extent=extent)
     ax.set(xlabel="seconds", ylabel=f"{feature.name} bin", xlim=(offset, offset + sound.duration), facecolor="black")
     if isinstance(feature, Mel) and not isinstance(feature, MFCC):
-        centres = feature.edges()[1:-1].numpy()
+        centres = feature.centres().numpy()
         hertz = [mark for mark in (250, 1000, 2000, 4000, 8000, 16000) if centres[0] <= mark <= centres[-1]]
         ax.set_yticks(np.interp(hertz, centres, range(len(centres))), map(str, hertz), fontsize=8)
         ax.set_ylabel("hertz")

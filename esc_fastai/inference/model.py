@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from ..core.errors import EscError
 from ..core.values import Value
@@ -22,8 +21,8 @@ from ..images.view import View
 from .predict import predict_sounds
 from .storage import read_model, write_model
 from ..models.classical import classical_probabilities
-from ..models.hardware import exactly
-from ..models.net import SoundNet
+from ..models.hardware import Device, on_device
+from ..models.net import SoundNet, run_in_batches
 
 # %% ../../nbs/api/inference/model.ipynb #4c1f9399
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,11 +45,7 @@ class SoundModel:
         "The `[examples, classes]` probabilities of rendered examples, in full precision."
         if not isinstance(self.classifier, SoundNet):
             return classical_probabilities(self.classifier, examples)
-        device = next(self.classifier.parameters()).device
-        with torch.inference_mode(), exactly():
-            batches = torch.from_numpy(examples).split(8 if device.type == "cpu" else 32)
-            logits = torch.cat([self.classifier(self.views[0].to_input(batch.to(device))) for batch in batches])
-            return logits.cpu().double().softmax(1).numpy()
+        return run_in_batches(self.classifier, self.views[0], examples).double().softmax(1).numpy()
 
     def predict(
         self,
@@ -91,6 +86,7 @@ class SoundModel:
         return cls(net, net.spec, source[0].scheme.test, tuple(map(str, learn.dls.vocab)), source[0].trained_on)
 
 
-def load_model(folder: str | Path) -> SoundModel:
+def load_model(folder: str | Path, *, device: Device = None) -> SoundModel:
     "The model that `SoundModel.save` wrote. It needs no network connection and runs no stored code."
-    return SoundModel(**read_model(Path(folder).expanduser()))
+    with on_device(device):
+        return SoundModel(**read_model(Path(folder).expanduser()))

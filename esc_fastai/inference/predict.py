@@ -17,23 +17,13 @@ from ..audio.load import Clip, load_audio, windows
 from ..audio.sound import Sound
 from ..core.errors import EscError, refuse_all, require, warn
 from ..core.work import attempt_each
-from ..data.examples import MAX_CLIP_SECONDS, render
+from ..data.examples import MAX_CLIP_SECONDS, in_batches, render
 from ..data.folders import audio_files
 
-# %% ../../nbs/api/inference/predict.ipynb #595b7a1f
+# %% ../../nbs/api/inference/predict.ipynb #455ea160
 def classify_each(model: Any, rendered: Iterable[tuple[Any, list[np.ndarray]]]) -> Iterator[tuple[Any, np.ndarray]]:
     "For each key and its rendered views, the key and the `[examples, classes]` probabilities."
-    keys: list[Any] = []
-    arrays, size, stream = [], 0, iter(rendered)
-    while (item := next(stream, None)) or keys:
-        if item:
-            keys.append(item[0])
-            arrays.append(np.concatenate(item[1]))
-            size += arrays[-1].size
-        if item is None or size > 700_000:  # About 32 pictures
-            ends = np.cumsum([len(array) for array in arrays])
-            yield from zip(keys, np.split(model.classify(np.concatenate(arrays)), ends[:-1]), strict=True)
-            keys, arrays, size = [], [], 0
+    return in_batches(model.classify, ((key, np.concatenate(arrays)) for key, arrays in rendered))
 
 # %% ../../nbs/api/inference/predict.ipynb #d3aeb407
 SILENT = "(silent)"

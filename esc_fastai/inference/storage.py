@@ -8,6 +8,7 @@ __all__ = ['MODEL_FORMAT', 'claim_model_folder', 'write_model', 'read_model']
 # %% ../../nbs/api/inference/storage.ipynb #e2690e28
 import hashlib
 import re
+import tempfile
 import zipfile
 from importlib import import_module
 from pathlib import Path

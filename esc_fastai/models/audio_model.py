@@ -19,17 +19,26 @@ from ..core.errors import EscError
 from ..images.extracted import Extracted, import_transformers
 from .backbone import new_head
 from .net import Network, SoundNet, Standardize, output_width
+from .weights import refuse_full_hub_cache
 
-# %% ../../nbs/api/models/audio_model.ipynb #5f373d6f
+# %% ../../nbs/api/models/audio_model.ipynb #e08f6ab5
 class _Encoder(nn.Module):
     "The maximum and the mean of a model's last hidden states."
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.model = model.get_encoder() if model.config.is_encoder_decoder else model
+        if getattr(model.config, "is_encoder_decoder", False):
+            model = model.get_encoder()
+        self.model = getattr(model, "audio_model", model)  # CLAP has a half for text too
 
     def forward(self, x: Tensor) -> Tensor:
-        states = self.model(x[:, 0].squeeze(1).contiguous()).last_hidden_state
+        if self.model.config.model_type == "clap_audio_model":
+            # With fusion, CLAP takes four crops of a sound. Those of a window of up to ten seconds are all the same
+            crops = x.expand(-1, 4 if self.model.config.enable_fusion else 1, -1, -1)
+            is_longer = x.new_zeros(len(x), 1, dtype=torch.bool)
+            states = self.model(crops.contiguous(), is_longer=is_longer).last_hidden_state.flatten(2).mT
+        else:
+            states = self.model(x[:, 0].squeeze(1).contiguous()).last_hidden_state
         return torch.cat([states.amax(1), states.mean(1)], 1)
 
 
@@ -37,6 +46,16 @@ def _from_hub(loader: Any, name: str, **options: Any) -> Any:
     try:
         return loader.from_pretrained(name, trust_remote_code=False, **options)
     except (OSError, ValueError) as error:
+        refuse_full_hub_cache(error)
+        if "trust_remote_code" in str(error):
+            raise EscError(
+                f"{name} needs code from outside transformers, which this library never runs."
+                " Choose a model that transformers includes, such as AST, CLAP or Whisper"
+            ) from None
+        if "does not recognize this architecture" in str(error):
+            raise EscError(
+                f"{name} is of a kind that this transformers lacks. Try: pip install -U transformers"
+            ) from None
         raise EscError(
             f"Could not get the Hugging Face audio model {name} ({type(error).__name__}). Check the name and, on"
             " Kaggle, the notebook's Internet switch. Otherwise give the model's folder with --arch, or arch="
@@ -67,6 +86,8 @@ class AudioModel(Network):
 
 def names_audio_model(arch: Any) -> bool:
     "Whether `arch` is a Hugging Face name, such as `openai/whisper-tiny`, or a model's folder."
+    if isinstance(arch, str) and arch.startswith(("timm/", "hf_hub:", "hf-hub:")):
+        return False
     return isinstance(arch, str | Path) and ("/" in str(arch) or Path(arch, "preprocessor_config.json").is_file())
 
 

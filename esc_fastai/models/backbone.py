@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from ..core.errors import EscError
 from .net import Network, SoundNet, Standardize, output_width
-from .weights import image_network
+from .weights import image_network, timm_name
 
 # %% ../../nbs/api/models/backbone.ipynb #443b3bb3
 class _Pool(nn.Module):
@@ -93,6 +93,7 @@ class Backbone(Network):
             if not getattr(self.arch, "__module__", "").startswith("torchvision.models"):
                 raise EscError(f"arch must be a timm name or a torchvision constructor, got {self.arch!r}")
             object.__setattr__(self, "arch", f"torchvision:{self.arch.__name__}")
+        object.__setattr__(self, "arch", timm_name(self.arch))
         if self.weights is not None:
             object.__setattr__(self, "weights", str(Path(self.weights).expanduser()))
 

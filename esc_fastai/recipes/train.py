@@ -19,6 +19,7 @@ from ..data.columns import clips_in
 from ..data.examples import Example, TrainingClips, examples_of, prepare
 from ..inference.model import SoundModel
 from ..models.classical import Classical
+from ..models.hardware import Device, on_device
 from ..models.joined import Joined
 from ..models.probe import Probe
 from .cats import CAT_RECIPE
@@ -83,6 +84,7 @@ def train(
     recipe: str | Recipe = "default",
     *,
     seed: int = 0,
+    device: Device = None,  # Such as "cpu" or "cuda:1". The best one by default
     **settings: Unpack[Settings],
 ) -> SoundModel:
     "Train on all the clips, or on the `train` part of a split."
@@ -91,5 +93,6 @@ def train(
         warn(f"Training on the train split only. The other {(table.split != 'train').sum()} clips are held out")
         table = table[table.split == "train"]
     method = method.sized_for(clips_in(table))
-    seconds = prepare(method.views.train, clips_in(table))
-    return fit_examples(method, examples_of(table, method.views.train), seconds, seed=seed)[0]
+    with on_device(device):
+        seconds = prepare(method.views.train, clips_in(table))
+        return fit_examples(method, examples_of(table, method.views.train), seconds, seed=seed)[0]

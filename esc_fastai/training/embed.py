@@ -10,14 +10,12 @@ import hashlib
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from ..core.values import digest
-from ..core.work import do_each
+from ..core.work import keep_freed_memory, progress
 from ..data.cache import entry_path, read_entry, write_entry
-from ..data.examples import Example
-from ..models.hardware import exactly
-from ..models.net import SoundNet
+from ..data.examples import Example, in_batches
+from ..models.net import SoundNet, run_in_batches
 
 # %% ../../nbs/api/training/embed.ipynb #d576b6c8
 def embed_examples(net: SoundNet, examples: Sequence[Example], what: str, *, cache: bool = True) -> list[np.ndarray]:
@@ -25,19 +23,16 @@ def embed_examples(net: SoundNet, examples: Sequence[Example], what: str, *, cac
     device, body = next(net.eval().parameters()).device, hashlib.sha256()
     for tensor in [*net.scale.state_dict().values(), *net.body.state_dict().values()]:
         body.update(tensor.cpu().numpy().tobytes())
+    keep_freed_memory()
     views = {example.view for example in examples}
     keys = {view: f"{digest((net.spec, view))} {body.hexdigest()} {device.type}" for view in views}
 
-    @torch.inference_mode()
-    def embed(example: Example) -> np.ndarray:
-        entry = entry_path(keys[example.view], example.clip)
-        if (values := read_entry(entry)) is None:
-            batches = torch.from_numpy(example.array()).to(device).split(4)
-            outputs = torch.cat([net.through(example.view.to_input(batch), stop=2) for batch in batches])
-            values = outputs.float().cpu().numpy()
-            if cache:
-                write_entry(entry, values)
-        return values
-
-    with exactly():
-        return do_each(embed, examples, what)
+    entries = [entry_path(keys[example.view], example.clip) for example in examples]
+    found = {entry: values for entry in entries if (values := read_entry(entry)) is not None}
+    missing = {entry: example for entry, example in zip(entries, examples, strict=True) if entry not in found}
+    rendered = ((entry, example.array()) for entry, example in progress(missing.items(), what))
+    for entry, values in in_batches(lambda batch: run_in_batches(net, examples[0].view, batch, 2).numpy(), rendered):
+        found[entry] = values
+        if cache:
+            write_entry(entry, values)
+    return [found[entry] for entry in entries]

@@ -27,7 +27,7 @@ from ..core.errors import EscError
 from ..core.processes import join_processes, on_main_process, process_count
 from ..core.work import progress
 from ..data.examples import Example
-from ..models.hardware import best_device, memory_advice
+from ..models.hardware import best_device, memory_advice, repeatable
 from ..models.net import Network, SoundNet
 from esc_fastai.training.feed import (
     MEMORY_BYTES,
@@ -151,7 +151,7 @@ def fit_network(
         memory_advice(bs),
         tempfile.TemporaryDirectory() as scratch,
         torch.random.fork_rng([device.index] if device.type == "cuda" else []),
-        torch.backends.cudnn.flags(enabled=True, deterministic=True),
+        repeatable(),
     ):
         torch.manual_seed(seed)
         learn = sound_learner(

@@ -77,8 +77,7 @@ class SoundDataLoaders(DataLoaders):
             batch_tfms=list(batch_tfms),
         )
         size = batch_size(bs, count)
-        return cls.from_dblock(
-            block,
+        return block.dataloaders(
             items,
             bs=size,
             val_bs=max(1, size // len(scheme.test)),
