@@ -32,13 +32,12 @@ from .audio.sound import Sound
 from .audio.steps import PreEmphasis, ReduceNoise, Step, Trim
 from .audio.synth import synthesize
 from .core.errors import EscError, EscWarning
-from .data.audioset import cat_segments, load_cat_clips
-from .data.check import check
-from .data.clips import load_clips
-from .data.export import export_images
-from .data.folders import audio_files
-from .data.indoor import indoor_clips
-from .data.synthetic import synthetic_folder
+from .datasets.audioset import cat_segments, load_cat_clips
+from .datasets.check import check
+from .datasets.clips import load_clips
+from .datasets.export import export_images
+from .datasets.indoor import indoor_clips
+from .datasets.synthetic import synthetic_folder
 from .evaluation.audit import audit
 from .evaluation.compare import compare
 from .evaluation.cross_validate import cross_validate
@@ -77,6 +76,7 @@ from .recipes.eann import eann_recipe, eann_table
 from .recipes.recipe import Recipe
 from .recipes.spectrogram import STRATEGY_1, STRATEGY_2
 from .recipes.train import RECIPES, get_recipe, train
+from .tables.folders import audio_files
 from .training.block import SpectrogramBlock
 from .training.learner import sound_learner
 from .training.loaders import RecordingSplitter, SoundDataLoaders

@@ -87,7 +87,7 @@ def _with_data(command: Callable) -> Callable:
     @click.option("--audio-folder", metavar="DIR", help="What the CSV's paths are relative to.")
     @functools.wraps(command)
     def read(data: str, column: tuple[str, ...], audio_folder: str | None, **others: Any) -> None:
-        from esc_fastai.data.clips import read_clips
+        from esc_fastai.datasets.clips import read_clips
 
         columns = {ours.lower(): yours for ours, _, yours in (pair.partition("=") for pair in column)}
         if "recipe" in others:  # A mistyped name should not wait for a download
@@ -155,7 +155,7 @@ def demo(out: str) -> None:
 @_OUT
 def images(clips: Any, view: str, out: str, **style: Any) -> None:
     "Export pictures as DIR/<label>/<clip>.png."
-    from esc_fastai.data.export import export_images
+    from esc_fastai.datasets.export import export_images
     from esc_fastai.images.named import restyle
 
     paths = export_images(clips, restyle(view, **{key: value for key, value in style.items() if value}), out)
@@ -166,7 +166,7 @@ def images(clips: Any, view: str, out: str, **style: Any) -> None:
 @_with_data
 def check_data(clips: Any) -> None:
     "Look for bad files, copies and uneven folds. Exits with 1 if a file cannot be used."
-    from esc_fastai.data.check import check
+    from esc_fastai.datasets.check import check
 
     click.echo(found := check(clips))
     sys.exit(1 if found.unreadable else 0)
@@ -210,9 +210,9 @@ def train_model(clips: Any, recipe: Any, out: str, **options: Any) -> None:
 @_DEVICE
 def predict(model: str, audio: tuple[str, ...], out: str | None, device: str | None, **options: Any) -> None:
     "Classify files or folders, and print CSV. Exits with 1 if a file cannot be read."
-    from esc_fastai.data.spreadsheet import to_csv
     from esc_fastai.inference.model import load_model
     from esc_fastai.inference.timeline import save_timelines
+    from esc_fastai.tables.spreadsheet import to_csv
 
     table = load_model(model, device=device).predict(audio, **options)
     click.echo(to_csv(table), nl=False)

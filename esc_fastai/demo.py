@@ -8,9 +8,9 @@ __all__ = ['run_demo']
 # %% ../nbs/api/demo.ipynb #60e82e6f
 from pathlib import Path
 
-from .data.clips import load_clips
-from .data.export import export_images
-from .data.synthetic import synthetic_folder
+from .datasets.clips import load_clips
+from .datasets.export import export_images
+from .datasets.synthetic import synthetic_folder
 from .evaluation.cross_validate import cross_validate
 from .evaluation.result import Result
 from .features.mel import LogMel

@@ -9,8 +9,8 @@ import pytest
 from helpers import tone, write
 
 from esc_fastai.all import EscError, EscWarning, cat_segments, indoor_clips, load_cat_clips, load_clips
-from esc_fastai.data.download import DATASETS
-from esc_fastai.data.folds import split_clips
+from esc_fastai.datasets.download import DATASETS
+from esc_fastai.splits.folds import split_clips
 
 ESC = "filename,fold,target,category,esc10,src_file,take\n" + "".join(
     f"{fold}-{source}-A-{target}.wav,{fold},{target},{name},{target == 0},{source},A\n"
@@ -109,7 +109,7 @@ def server(tmp_path, monkeypatch):
         shutil.make_archive(tmp_path / "data", kind, tmp_path / "source")
     monkeypatch.setenv("ESC_FASTAI_DATA", str(tmp_path / "datasets"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("esc_fastai.data.fetch.RETRY_SECONDS", (0,))
+    monkeypatch.setattr("esc_fastai.datasets.fetch.RETRY_SECONDS", (0,))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -135,7 +135,7 @@ def test_a_dataset_downloads_once(server, tmp_path, file):
 def test_a_dropped_connection_is_resumed_then_or_in_the_next_run(server, monkeypatch):
     requests = server("shaky/data.zip")
     with monkeypatch.context() as patch, pytest.raises(EscError, match="again to resume"):
-        patch.setattr("esc_fastai.data.fetch.RETRY_SECONDS", ())
+        patch.setattr("esc_fastai.datasets.fetch.RETRY_SECONDS", ())
         load_clips("esc50")
     assert len(load_clips("esc50")) == 4
     assert len(requests) > 2 and requests[0] is None and all(requests[1:])

@@ -31,8 +31,8 @@ from esc_fastai.all import (
     synthesize,
     synthetic_folder,
 )
-from esc_fastai.data import copies
-from esc_fastai.data.folds import make_folds
+from esc_fastai.splits import copies
+from esc_fastai.splits.folds import make_folds
 
 GAINS = Recipe("gains", [Average(MFCC()).after(Gain(db)) for db in (-3, 3)], Classical("tree"))
 

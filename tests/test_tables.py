@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from esc_fastai.all import EscError, EscWarning, cross_validate, load_clips, train
-from esc_fastai.data.clips import read_clips
-from esc_fastai.data.spreadsheet import read_csv, to_csv
+from esc_fastai.datasets.clips import read_clips
+from esc_fastai.tables.spreadsheet import read_table, to_csv
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def test_text_survives_our_csv_and_is_never_a_formula(tmp_path_factory, text):
     path.write_text(to_csv(pd.DataFrame({"path": ["x"], "label": [text]})))
     cell = list(csv.reader(path.read_text().splitlines()))[1][1]
     assert cell[0] not in "=+-@" or cell[1:].isdigit()
-    assert read_csv(path, lambda row: "label" in row).label.tolist() == [text]
+    assert read_table(path, lambda row: "label" in row).label.tolist() == [text]
 
 
 def test_paths_as_people_type_them(base):

@@ -62,7 +62,7 @@ def distinct(names: list[str]) -> list[str]:
         result.append(unique)
     return result
 
-# %% ../../nbs/api/core/files.ipynb #09e8ed40
+# %% ../../nbs/api/core/files.ipynb #cbe8aeb8
 class OutFolder:
     "A folder in which we replace only our own files."
 
@@ -72,7 +72,7 @@ class OutFolder:
         names: Iterable[str] = (),  # Files that will be written, checked now so that a clash costs no work
     ) -> None:
         self.path = Path(path).expanduser()
-        self.private = self.path / ".esc-fastai"
+        self.private, self._ours = self.path / ".esc-fastai", set[str]()
         with writing_to(self.path):
             self.private.mkdir(parents=True, exist_ok=True)
             (self.private / "written").touch()
@@ -82,8 +82,9 @@ class OutFolder:
     def _claim(self, names: Iterable[str]) -> None:
         log = self.private / "written"
         present = [self.path / name for name in names if (self.path / name).exists()]
-        ours = set(log.read_text().split()) if present else set()
-        refuse_overwrite(path for path in present if path.is_dir() or content_hash(path) not in ours)
+        if any(path.is_dir() or content_hash(path) not in self._ours for path in present):
+            self._ours = set(log.read_text().split())
+        refuse_overwrite(path for path in present if path.is_dir() or content_hash(path) not in self._ours)
 
     def write(self, files: Mapping[str, bytes | None]) -> None:
         "Write all of `files` or none; None removes one. Of several training processes, only the first writes."

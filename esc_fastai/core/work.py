@@ -19,12 +19,14 @@ from typing import Any, TypeVar
 from .errors import EscError, MachineError, refuse_all
 from .processes import is_main_process
 
-# %% ../../nbs/api/core/work.ipynb #1b2f9892
+# %% ../../nbs/api/core/work.ipynb #554ac35d
 def progress(items: Iterable | None, what: str | None, total: int | None = None, **style: Any) -> Any:
-    "A tqdm bar on stderr, for work that lasts. Without `what` there is none."
+    "A tqdm bar, for work that lasts. Without `what` there is none."
     from tqdm import tqdm
 
-    is_watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    is_notebook = "ipykernel" in sys.modules
+    style |= {"file": sys.stdout} if is_notebook else {}  # There, a bar on stderr leaves an empty red band behind
+    is_watched = is_notebook or bool(sys.stderr and sys.stderr.isatty())
     seconds = 1 if is_watched else 60
     timing = {"delay": seconds, "mininterval": seconds, "maxinterval": 10 * seconds}
     hidden = {} if what and is_main_process() else {"disable": True}  # Otherwise TQDM_DISABLE decides
@@ -45,7 +47,7 @@ def keep_freed_memory() -> None:
         mallopt(trim_threshold, 2**31 - 1)
         mallopt(mmap_threshold, 2**30)
 
-# %% ../../nbs/api/core/work.ipynb #32d1aa62
+# %% ../../nbs/api/core/work.ipynb #941b0dc4
 _A = TypeVar("_A")
 _B = TypeVar("_B")
 
@@ -72,7 +74,6 @@ def attempt_each(function: Callable[[_A], _B], items: Iterable[_A], what: str | 
             while pending:
                 yield pending.popleft().result()
 
-    keep_freed_memory()
     torch = sys.modules.get("torch")
     threads = torch.get_num_threads() if torch else 0
     try:

@@ -23,9 +23,9 @@ from ..core.files import content_hash
 from ..core.values import Value, digest
 from ..core.work import do_each
 from .cache import cache_limit, entry_path, read_entry, trim_cache, write_entry
-from .columns import clips_in
 from ..features.feature import Evaluator
 from ..images.view import View
+from ..tables.tidy import clips_in
 
 # %% ../../nbs/api/data/examples.ipynb #a36a3be0
 MAX_CLIP_SECONDS = 600

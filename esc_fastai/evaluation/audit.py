@@ -19,10 +19,8 @@ from ..core.files import OutFolder
 from ..core.plots import png
 from ..core.stored import stored_json
 from ..core.values import to_json
-from ..data.clips import load_clips
-from ..data.columns import clips_in
 from ..data.examples import examples_of
-from ..data.folds import Split, testable_folds
+from ..datasets.clips import load_clips
 from .cross_validate import choose_splits, prepare_folds, run_fold
 from .plots import plot_accuracies
 from .result import RESULT_FILES, Result
@@ -30,6 +28,8 @@ from ..inference.predict import classify_each
 from ..models.hardware import Device, describe_hardware, on_device
 from ..recipes.recipe import Recipe, Settings
 from ..recipes.train import fit_examples, get_recipe
+from ..splits.folds import Split, testable_folds
+from ..tables.tidy import clips_in
 
 # %% ../../nbs/api/evaluation/audit.ipynb #2f3aa4a9
 def _leaky_arm(recipe: Recipe, split: Split, seconds: Mapping[Clip, float], seed: int) -> dict[str, float]:

@@ -18,13 +18,13 @@ import pandas as pd
 from ..core.errors import require
 from ..core.files import OutFolder, distinct
 from ..core.plots import png
-from ..data.spreadsheet import to_csv
 from .cross_validate import run_recipes
 from .plots import plot_accuracies
 from .result import Result
 from ..models.hardware import Device, on_device
 from ..recipes.recipe import Recipe, Settings
 from ..recipes.train import get_recipe
+from ..tables.spreadsheet import to_csv
 
 # %% ../../nbs/api/evaluation/compare.ipynb #5ec35213
 def paired_p_value(first: Sequence[bool], second: Sequence[bool], groups: Sequence[str]) -> float:

@@ -28,15 +28,15 @@ from ..core.processes import is_main_process, on_main_process
 from ..core.stored import read_stored, stored_json, versions
 from ..core.values import digest, to_json
 from ..core.work import progress
-from ..data.clips import load_clips
-from ..data.columns import clips_in
 from ..data.examples import examples_of, prepare
-from ..data.folds import Split, split_clips, testable_folds
+from ..datasets.clips import load_clips
 from .result import RESULT_FILES, RESULTS_FORMAT, Fold, Result, fold_from_json
 from .score import score_fold
 from ..models.hardware import Device, best_device, chosen_device, describe_hardware, free_seat, on_device
 from ..recipes.recipe import Recipe, Settings
 from ..recipes.train import fit_examples, get_recipe
+from ..splits.folds import Split, split_clips, testable_folds
+from ..tables.tidy import clips_in
 
 # %% ../../nbs/api/evaluation/cross_validate.ipynb #807ae350
 def _fold_key(recipe: Recipe, split: Split, seed: int) -> str:

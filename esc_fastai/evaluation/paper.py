@@ -18,8 +18,7 @@ from ..core.errors import lookup, require
 from ..core.files import OutFolder
 from ..core.values import from_json
 from ..core.work import progress
-from ..data.clips import load_clips
-from ..data.spreadsheet import to_csv
+from ..datasets.clips import load_clips
 from .compare import paired_p_value
 from .cross_validate import run_recipes
 from .result import Result
@@ -29,6 +28,7 @@ from ..images.picture import picture
 from ..models.hardware import Device, on_device
 from ..recipes.recipe import Settings
 from ..recipes.train import get_recipe
+from ..tables.spreadsheet import to_csv
 
 # %% ../../nbs/api/evaluation/paper.ipynb #108c4079
 def _under_both(views: str) -> list[tuple]:

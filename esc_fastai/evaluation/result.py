@@ -19,10 +19,10 @@ from ..core.errors import EscError
 from ..core.files import OutFolder
 from ..core.plots import png
 from ..core.stored import read_stored, stored_json, versions
-from ..data.spreadsheet import to_csv
 from .metrics import class_scores, clip_metrics, confusion, intervals
 from .plots import plot_confusion, plot_losses
 from .report import report_html
+from ..tables.spreadsheet import to_csv
 
 # %% ../../nbs/api/evaluation/result.ipynb #e9a30fec
 @dataclass(frozen=True)

@@ -14,9 +14,8 @@ import pandas as pd
 
 from ..core.errors import EscError, refuse_all, warn
 from ..core.work import progress
-from ..data.clips import read_clips
-from ..data.columns import clips_in
 from ..data.examples import clip_id, prepare, render
+from ..datasets.clips import read_clips
 from .result import Fold, Result
 from ..images.named import as_scheme, restyle
 from ..images.picture import Picture
@@ -24,6 +23,7 @@ from ..images.view import Scheme
 from ..inference.model import SoundModel
 from ..inference.predict import classify_each
 from ..models.hardware import describe_hardware
+from ..tables.tidy import clips_in
 
 # %% ../../nbs/api/evaluation/score.ipynb #069bd6f2
 def score_fold(model: SoundModel, test: pd.DataFrame, number: int) -> Fold:

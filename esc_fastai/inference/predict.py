@@ -18,7 +18,7 @@ from ..audio.sound import Sound
 from ..core.errors import EscError, refuse_all, require, warn
 from ..core.work import attempt_each
 from ..data.examples import MAX_CLIP_SECONDS, in_batches, render
-from ..data.folders import audio_files
+from ..tables.folders import audio_files
 
 # %% ../../nbs/api/inference/predict.ipynb #455ea160
 def classify_each(model: Any, rendered: Iterable[tuple[Any, list[np.ndarray]]]) -> Iterator[tuple[Any, np.ndarray]]:

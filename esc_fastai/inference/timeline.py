@@ -15,8 +15,8 @@ import pandas as pd
 from ..core.errors import require
 from ..core.files import OutFolder, distinct, safe_name
 from ..core.plots import name_ticks, new_figure, png
-from ..data.spreadsheet import to_csv
 from .predict import SILENT
+from ..tables.spreadsheet import to_csv
 
 # %% ../../nbs/api/inference/timeline.ipynb #9747b7f4
 def events(predictions: pd.DataFrame) -> pd.DataFrame:

@@ -14,11 +14,11 @@ from pathlib import Path
 from ..audio.augment import BackgroundNoise, PitchShift, TimeStretch
 from ..audio.steps import PreEmphasis, Step
 from ..core.errors import EscError, require
-from ..data.folders import audio_files
 from ..features.mel import MFCC
 from ..images.arrays import Matrix
 from ..models.small import EANN
 from .recipe import Recipe
+from ..tables.folders import audio_files
 from ..training.schedule import Phase, Schedule
 from ..training.transforms import FrequencyMask, TimeMask
 

@@ -14,9 +14,8 @@ import numpy as np
 from ..audio.load import Clip
 from ..core.errors import EscError, lookup, require, warn
 from ..core.values import to_json
-from ..data.clips import read_clips
-from ..data.columns import clips_in
 from ..data.examples import Example, TrainingClips, examples_of, prepare
+from ..datasets.clips import read_clips
 from ..inference.model import SoundModel
 from ..models.classical import Classical
 from ..models.hardware import Device, on_device
@@ -29,6 +28,7 @@ from .own import OWN_RECIPES
 from .recipe import Recipe, Settings
 from .spectrogram import SPECTROGRAM_RECIPES
 from .urban import URBAN_RECIPES
+from ..tables.tidy import clips_in
 from ..training.solve import solve_probe
 
 # %% ../../nbs/api/recipes/train.ipynb #a5ad58f9

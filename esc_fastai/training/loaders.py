@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RecordingSplitter', 'batch_size', 'SoundDataLoaders']
 
-# %% ../../nbs/api/training/loaders.ipynb #3427a056
+# %% ../../nbs/api/training/loaders.ipynb #77518335
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,14 +17,14 @@ from fastai.data.core import DataLoaders
 from fastai.data.transforms import ColReader, IndexSplitter
 
 from ..core.errors import require
-from ..data.clips import load_clips
-from ..data.columns import tidy_table
-from ..data.folds import split_clips, testable_folds, with_folds
+from ..datasets.clips import load_clips
 from ..images.named import as_scheme
 from ..models.hardware import best_device
+from ..splits.folds import split_clips, testable_folds, with_folds
+from ..tables.tidy import Reading, tidy_table
 from .block import SpectrogramBlock
 
-# %% ../../nbs/api/training/loaders.ipynb #ee80848d
+# %% ../../nbs/api/training/loaders.ipynb #44cb6ac7
 @dataclass(frozen=True)
 class RecordingSplitter:
     "Split a DataFrame, or a list of paths in class folders, as `cross_validate` would."
@@ -37,7 +37,7 @@ class RecordingSplitter:
         if not isinstance(items, pd.DataFrame):
             items = pd.DataFrame({"path": list(items), "label": [Path(item).absolute().parent.name for item in items]})
         clips = with_folds(
-            tidy_table(items.reset_index(drop=True), Path(self.audio_folder), self.columns or {}, "The items")
+            tidy_table(items.reset_index(drop=True), Path(self.audio_folder), Reading(self.columns or {}), "The items")
         )
         split = split_clips(clips, testable_folds(clips)[0] if self.valid_fold is None else self.valid_fold)
         return list(split.train.index), list(split.test.index)

@@ -15,12 +15,12 @@ from ..audio.augment import BackgroundNoise, Gain, PitchShift, TimeShift, TimeSt
 from ..audio.load import load_audio
 from ..audio.steps import ReduceNoise, Step
 from ..core.plots import new_figure
-from ..data.clips import read_clips
-from ..data.columns import clips_in
 from ..data.examples import checked_duration
+from ..datasets.clips import read_clips
 from ..features.feature import Evaluator
 from ..images.named import VIEWS
 from ..images.picture import Picture
+from ..tables.tidy import clips_in
 from .panel import Panel, row
 
 # %% ../../nbs/api/widgets/explorer.ipynb #8002585c

@@ -15,13 +15,13 @@ from ..audio.load import Clip, load_audio
 from ..core.disk import write_atomic
 from ..core.errors import require
 from ..core.files import refuse_overwrite
-from ..data.clips import read_clips
-from ..data.columns import clips_in
-from ..data.spreadsheet import to_csv
+from ..datasets.clips import read_clips
 from ..evaluation.result import Result
 from ..evaluation.score import evaluate
 from ..inference.attention import plot_attention
 from ..inference.model import SoundModel
+from ..tables.spreadsheet import to_csv
+from ..tables.tidy import clips_in
 from .panel import Panel, row
 
 # %% ../../nbs/api/widgets/mistakes.ipynb #6c95fa1e
