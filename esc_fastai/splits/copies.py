@@ -77,8 +77,9 @@ def likeness(first: Clip, second: Clip) -> float:
     in_part = whole / float(np.sqrt(np.square(one[other != 0]).sum() * np.square(other[one != 0]).sum()))
     return in_part if in_part > _ALIKE_IN_PART else whole
 
-# %% ../../nbs/api/splits/copies.ipynb #665779d7
+# %% ../../nbs/api/splits/copies.ipynb #3f836583
 _OUTLINES_ALIKE, _SPECTRA_ALIKE = 0.5, 0.8
+_BOTH_ALIKE = 1.6  # Their sum, so that two fair matches are not enough
 _MOST_SHIFT = 24  # Points of the spectrum: half an octave
 DETAIL_WIDTH = 41
 
@@ -87,7 +88,14 @@ def altered_copies(records: np.ndarray, pairs: Sequence[Pair]) -> list[Pair]:
     "Those `pairs` of summary `records` whose spectra match at some transposition."
     details = unit_rows(detail(torch.from_numpy(records["spectrum"].copy()), DETAIL_WIDTH))
     shifted = pad(details, (_MOST_SHIFT, _MOST_SHIFT)).unfold(1, details.shape[1], 1)
-    return [(one, other) for one, other in pairs if (shifted[one] @ details[other]).max() > _SPECTRA_ALIKE]
+    least = (
+        max(_SPECTRA_ALIKE, _BOTH_ALIKE - records["outline"][one] @ records["outline"][other]) for one, other in pairs
+    )
+    return [
+        (one, other)
+        for (one, other), bar in zip(pairs, least, strict=True)
+        if (shifted[one] @ details[other]).max() > bar
+    ]
 
 # %% ../../nbs/api/splits/copies.ipynb #c77652f8
 _PROFILES_NEAR = 0.45  # The largest RMS difference, in bels

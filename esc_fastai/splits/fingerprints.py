@@ -53,7 +53,7 @@ def unit_rows(rows: Tensor) -> Tensor:
     "Each row at a length of 1, so that the product of two is their correlation."
     return torch.nn.functional.normalize(rows, dim=-1, eps=1e-6)
 
-# %% ../../nbs/api/splits/fingerprints.ipynb #3630d5c0
+# %% ../../nbs/api/splits/fingerprints.ipynb #c9dab8c4
 def _profile(power: Tensor) -> Tensor:
     average = power.mean(0)[_BINS]
     level = (average + 1e-5 * average.max() + 1e-20).log10()
@@ -68,6 +68,7 @@ def _sketch(spectrum: Tensor, power: Tensor) -> np.ndarray:
 
 
 def _outline(power: Tensor) -> Tensor:
+    power = power[2:-2]  # Every clip starts and ends with a click
     bands = adaptive_avg_pool1d(torch.stack([power[:, band].sum(1) for band in _BANDS]), _MOMENTS)
     changes = detail((bands + 1e-3 * bands.amax(1, keepdim=True) + 1e-20).log10(), 9)
     return unit_rows((changes.sign() * changes.abs().sqrt()).flatten())  # The root keeps one bang from ruling

@@ -117,7 +117,8 @@ def find_recordings(clips: pd.DataFrame) -> Recordings:
     if "file names that the sound confirms" in used:
         row = int(np.flatnonzero(roots != before)[0])
         warn(
-            f"Files such as {Path(paths[roots[row]]).name} and {Path(paths[row]).name} are named and sound like parts of one"
+            f"Files such as {Path(paths[roots[row]]).name} and {Path(paths[row]).name} are named and sound like"
+            " parts of one"
             " recording, and stay in one fold. To decide yourself, give a table with a group column"
         )
     names = {root: group for root, group in zip(roots[::-1], groups[::-1], strict=True) if group}

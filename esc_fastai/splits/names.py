@@ -58,7 +58,7 @@ def support(nearer: np.ndarray, rivals: np.ndarray, mates: np.ndarray) -> np.nda
 
     return (chance_of_at_least(nearer) + chance_of_at_least(nearer + 1)) / 2
 
-# %% ../../nbs/api/splits/names.ipynb #9f1d7871
+# %% ../../nbs/api/splits/names.ipynb #55906091
 _BLOCK = 512
 
 
@@ -71,7 +71,7 @@ class Heard(NamedTuple):
 
 
 def _evidence(heard: Heard, keys: np.ndarray, known: np.ndarray, across_classes: bool = False) -> pd.DataFrame:
-    "The `support` and the `likeness` to its nearest mate of each clip that has mates and rivals outside its `known` set."
+    "Each clip's `support`, and its `likeness` to its nearest mate. Clips of its own `known` set are not compared."
     order = np.lexsort((keys, np.zeros_like(keys) if across_classes else heard.labels))
     parts = []
     for block in np.array_split(order, -(-len(order) // _BLOCK)):
@@ -134,7 +134,7 @@ def _spans_classes(heard: Heard, keys: np.ndarray, rows: np.ndarray) -> bool:
     classes_of_key = pd.Series(heard.labels[rows]).groupby(keys[rows]).nunique()
     return (classes_of_key > 1).mean() < _CROSSING or _is_confirmed(_evidence(heard, keys, np.arange(len(keys)), True))
 
-# %% ../../nbs/api/splits/names.ipynb #af47256e
+# %% ../../nbs/api/splits/names.ipynb #100cacf4
 _RUN_SUPPORT = 0.8
 _STEP_SUPPORT = 0.75
 
@@ -153,7 +153,10 @@ def _consecutive(heard: Heard, paths: Sequence[str], known: np.ndarray) -> list[
         both.sort_values("support").groupby(level=0).last().assign(support=lambda t: t.support**2), _RUN_SUPPORT
     ):
         return []
-    believed = [half[half.groupby("key").support.transform("max") >= _STEP_SUPPORT] for half in halves]
+    believed = [
+        half[(half.groupby("key").support.transform("max") >= _STEP_SUPPORT) & (half.likeness >= _LIKE)]
+        for half in halves
+    ]
     return [pair for first, half in enumerate(believed) for pair in _links(half.index.to_numpy(), (place + first) // 2)]
 
 # %% ../../nbs/api/splits/names.ipynb #fa44f5c9
