@@ -19,14 +19,14 @@ from .feature import Feature, SpectralFeature, Spectrum
 from .mel import decibels
 from .pitch import pitch_class_weights, tuning_cents
 
-# %% ../../nbs/api/features/general.ipynb #51455ea8
+# %% ../../nbs/api/features/general.ipynb #df6bb85a
 @dataclass(frozen=True, repr=False, kw_only=True)
 class SpectralContrast(Spectrum):
     "Decibels between peak and valley in seven octave bands, over 200 ms windows that start every 100 ms."
 
     n_fft: int = 4410
     hop: int = 2205
-    short_name = "SC"
+    short_name, is_exportable = "SC", False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -45,12 +45,12 @@ class SpectralContrast(Spectrum):
         peak, valley = decibels(torch.from_numpy(np.stack(extremes, -2)), relative=False)
         return (peak - valley).to(source)
 
-# %% ../../nbs/api/features/general.ipynb #384fc840
+# %% ../../nbs/api/features/general.ipynb #7ea0111a
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Chroma(SpectralFeature):
     "The energy of the twelve pitch classes, from C up, with the tuning estimated for each clip."
 
-    short_name = "CS"
+    short_name, is_exportable = "CS", False
 
     def compute(self, source: Tensor) -> Tensor:
         if source.ndim > 2:
@@ -63,6 +63,8 @@ class Chroma(SpectralFeature):
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Tonnetz(SpectralFeature):
     "The six tonal centroids of `Chroma`."
+
+    is_exportable = False
 
     def source(self) -> Feature:
         return self.like(Chroma)
@@ -81,14 +83,14 @@ def _over(values: Tensor, scale: Tensor) -> Tensor:
     "`values / scale`, with silent frames left at zero."
     return values / scale.where(scale >= torch.finfo(scale.dtype).tiny, 1)
 
-# %% ../../nbs/api/features/general.ipynb #5f0c3bd0
+# %% ../../nbs/api/features/general.ipynb #755962cd
 @dataclass(frozen=True, repr=False, kw_only=True)
 class ZeroCrossing(Feature):
     "The share of each frame's samples at which the sign changes."
 
     frame: int = 2048
     hop: int = 512
-    short_name = "ZC"
+    short_name, is_exportable = "ZC", False
 
     def compute(self, source: Tensor) -> Tensor:
         negative = source < -1e-10

@@ -16,7 +16,7 @@ from ..core.errors import require
 from ..core.libraries import audio_functions
 from .feature import Feature, SpectralFeature
 
-# %% ../../nbs/api/features/mel.ipynb #1fbb3e96
+# %% ../../nbs/api/features/mel.ipynb #a7765c5d
 @lru_cache
 def _blocks(bank: "FilterBank", device: torch.device) -> list[tuple[slice, Tensor]]:
     blocks = []
@@ -36,8 +36,10 @@ class FilterBank(SpectralFeature):
         raise NotImplementedError
 
     def compute(self, source: Tensor) -> Tensor:
-        power = source.mT
-        return torch.cat([power[..., bins] @ weights for bins, weights in _blocks(self, source.device)], -1).mT
+        power = source.transpose(-1, -2)
+        return torch.cat([power[..., bins] @ weights for bins, weights in _blocks(self, source.device)], -1).transpose(
+            -1, -2
+        )
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -69,12 +71,12 @@ class Mel(FilterBank):
         "The frequency in hertz at which each band is most sensitive."
         return self.frequencies()[self.weights().argmax(1)]
 
-# %% ../../nbs/api/features/mel.ipynb #3615a747
+# %% ../../nbs/api/features/mel.ipynb #f5f89bc5
 def decibels(power: Tensor, *, relative: bool = True, top_db: float = 80) -> Tensor:
     "`librosa.power_to_db` of each `[bins, frames]` matrix, relative to its peak or to 1, over a range of `top_db`."
     db = audio_functions().amplitude_to_DB(power, multiplier=10, amin=1e-10, db_multiplier=0)
     peak = db.amax((-2, -1), keepdim=True)
-    return db.sub_(peak).clamp_(min=-top_db) if relative else db.clamp_(min=peak - top_db)
+    return db.sub_(peak).clamp_(min=-top_db) if relative else db.maximum(peak - top_db)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -26,7 +26,7 @@ def a_weighting(hertz: Tensor) -> Tensor:
     with np.errstate(divide="ignore"):  # 0 Hz has no gain
         return torch.from_numpy(10 ** (A_weighting(hertz.double().numpy(), min_db=None) / 10))
 
-# %% ../../nbs/api/features/nbacf.ipynb #be2ecc92
+# %% ../../nbs/api/features/nbacf.ipynb #b06cbeb2
 _FRAME, _HOP, _MAX_LAG, _FILTER_LENGTH = 0.5, 0.1, 0.05, 0.06  # Seconds
 
 
@@ -56,6 +56,7 @@ class NBACF(Feature):
 
     sr: int = 48000
     n_bands: int = 48
+    is_exportable = False
 
     def compute(self, source: Tensor) -> Tensor:
         size, hop = round(_FRAME * self.sr), round(_HOP * self.sr)

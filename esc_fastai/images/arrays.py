@@ -5,20 +5,22 @@
 # %% auto #0
 __all__ = ['Matrix', 'Frames', 'Average']
 
-# %% ../../nbs/api/images/arrays.ipynb #1aad476c
+# %% ../../nbs/api/images/arrays.ipynb #dda88ea5
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
 
 from ..core.errors import require
 from ..features.feature import Evaluator, Feature
 from .view import Tile, View
 
-# %% ../../nbs/api/images/arrays.ipynb #ef9d3f6b
+# %% ../../nbs/api/images/arrays.ipynb #17f69936
 @dataclass(frozen=True, repr=False)
-class _Joined(View):
+class _Features(View):
     features: Any  # A feature or a sequence of features; stored as a tuple of tiles
 
     def __post_init__(self) -> None:
@@ -38,18 +40,18 @@ class _Joined(View):
     def map_tiles(self, change: Callable[[Tile], Tile]) -> Self:
         return replace(self, features=[change(tile) for tile in self.features])
 
-    def _values(self, evaluator: Evaluator) -> list[np.ndarray]:
-        return [evaluator.feature(tile.feature, tile.steps).numpy() for tile in self.features]
+    def _values(self, evaluator: Evaluator) -> list[Tensor]:
+        return [evaluator.feature(tile.feature, tile.steps) for tile in self.features]
 
-    def _aligned(self, evaluator: Evaluator) -> np.ndarray:
+    def _aligned(self, evaluator: Evaluator) -> Tensor:
         values = self._values(evaluator)
-        counts = {value.shape[1] for value in values}
+        counts = {int(value.shape[1]) for value in values}
         require(len(counts) == 1, f"The features of {self.name}", "equal in their number of frames", counts)
-        return np.concatenate(values)
+        return torch.cat(values)
 
-
+# %% ../../nbs/api/images/arrays.ipynb #af508386
 @dataclass(frozen=True, repr=False)
-class Matrix(_Joined):
+class Matrix(_Features):
     "One example of bins by `frames`, cut or padded with zeros at the end."
 
     frames: int = 431
@@ -58,22 +60,21 @@ class Matrix(_Joined):
         super().__post_init__()
         require(self.frames >= 1, "frames", "at least 1", self.frames)
 
-    def render(self, evaluator: Evaluator) -> np.ndarray:
-        values = self._aligned(evaluator)[:, : self.frames]
-        return np.pad(values, ((0, 0), (0, self.frames - values.shape[1])))[None]
+    def examples(self, evaluator: Evaluator) -> Tensor:
+        return pad(self._aligned(evaluator), (0, self.frames))[None, :, : self.frames]
 
-
+# %% ../../nbs/api/images/arrays.ipynb #57812c4a
 @dataclass(frozen=True, repr=False)
-class Frames(_Joined):
+class Frames(_Features):
     "One example for each frame: a column of bins."
 
-    def render(self, evaluator: Evaluator) -> np.ndarray:
-        return np.ascontiguousarray(self._aligned(evaluator).T[:, :, None])
+    def examples(self, evaluator: Evaluator) -> Tensor:
+        return self._aligned(evaluator).transpose(0, 1)[:, :, None]
 
 
 @dataclass(frozen=True, repr=False)
-class Average(_Joined):
+class Average(_Features):
     "One example: a column with the mean of each bin over time."
 
-    def render(self, evaluator: Evaluator) -> np.ndarray:
-        return np.concatenate([values.mean(1) for values in self._values(evaluator)])[None, :, None]
+    def examples(self, evaluator: Evaluator) -> Tensor:
+        return torch.cat([values.mean(1) for values in self._values(evaluator)])[None, :, None]

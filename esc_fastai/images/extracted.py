@@ -5,16 +5,18 @@
 # %% auto #0
 __all__ = ['import_transformers', 'Extracted']
 
-# %% ../../nbs/api/images/extracted.ipynb #9015ab59
+# %% ../../nbs/api/images/extracted.ipynb #41eb9676
 import json
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from ..core.errors import EscError
-from ..features.feature import Evaluator, Feature
+from ..features.feature import Evaluator, Feature, TensorEvaluator
 from .view import Tile
 from .windows import Windowed
 
@@ -27,7 +29,7 @@ def import_transformers() -> Any:
         raise EscError("A Hugging Face audio model needs transformers. Run: pip install transformers") from None
     return transformers
 
-# %% ../../nbs/api/images/extracted.ipynb #29498e30
+# %% ../../nbs/api/images/extracted.ipynb #ad0414a4
 @lru_cache
 def _extractor(settings: str) -> Any:
     transformers, values = import_transformers(), json.loads(settings)
@@ -51,9 +53,15 @@ class Extracted(Windowed):
     def name(self) -> str:
         return json.loads(self.settings)["feature_extractor_type"]
 
-    def render(self, evaluator: Evaluator) -> np.ndarray:
+    def examples(self, evaluator: Evaluator, count: int | None = None) -> Tensor:
+        if isinstance(evaluator, TensorEvaluator):
+            raise EscError(f"The view {self.name} cannot be exported")
         sound, extractor = evaluator.waveform(self.tile.feature.sr, self.tile.steps), _extractor(self.settings)
-        windows = list(sound.samples[self.positions(len(sound), sound.sr)])
-        values = extractor(windows, sampling_rate=sound.sr, return_tensors="np")[extractor.model_input_names[0]]
+        windows = list(sound.samples[self.positions(len(sound), sound.sr, count).numpy()])
+        values = extractor(windows, sampling_rate=extractor.sampling_rate, return_tensors="np")[
+            extractor.model_input_names[0]
+        ]
         values = values[:, 0] if values.ndim == 4 else values  # CLAP repeats each spectrogram on an axis of crops
-        return np.asarray(values[:, None] if values.ndim == 2 else values, np.float32)  # A waveform is one row
+        return torch.from_numpy(
+            np.asarray(values[:, None] if values.ndim == 2 else values, np.float32)
+        )  # A waveform is one row

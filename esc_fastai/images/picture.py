@@ -52,7 +52,7 @@ def _place(layout: Tile | Stack, rows: range, columns: range) -> Iterator[tuple[
         share = whole[i * len(whole) // count : (i + 1) * len(whole) // count]
         yield from _place(part, share, columns) if layout.vertical else _place(part, rows, share)
 
-# %% ../../nbs/api/images/picture.ipynb #f5590cf5
+# %% ../../nbs/api/images/picture.ipynb #6917deef
 @lru_cache
 def palette(cmap: str) -> np.ndarray:
     "The `[256, 3]` bytes of a matplotlib colour map."
@@ -64,16 +64,27 @@ def palette(cmap: str) -> np.ndarray:
     return colormaps[cmap](np.linspace(0, 1, 256), bytes=True)[:, :3].copy()
 
 
-def _levels(values: Tensor, height: int, width: int) -> np.ndarray:
-    array = values.numpy()
-    low, span = array.min(), np.ptp(array)
-    scaled = (array - low) / span * 256 if span else np.zeros_like(array)
-    resized = Image.fromarray(np.ascontiguousarray(scaled, np.float32)).resize(
-        (width, height), Image.Resampling.BILINEAR
-    )
-    return np.minimum(np.asarray(resized)[::-1], 255).astype(np.uint8)
+def _resizing(old: int, new: int) -> Tensor:
+    "The `[new, old]` weights of Pillow's bilinear filter."
+    ratio = (torch.zeros(()) + old) / new
+    distances = (torch.arange(new)[:, None] + 0.5) * ratio - (torch.arange(old) + 0.5)
+    weights = (1 - distances.abs() / ratio.clamp(min=1)).clamp(min=0)
+    return weights / weights.sum(1, keepdim=True)
 
 
+def _resized(values: Tensor, height: int, width: int) -> Tensor:
+    if torch.jit.is_tracing():  # An exported model cannot call Pillow, which is the faster
+        return _resizing(values.shape[0], height) @ values @ _resizing(values.shape[1], width).transpose(0, 1)
+    image = Image.fromarray(np.ascontiguousarray(values.numpy(), np.float32))
+    return torch.from_numpy(np.array(image.resize((width, height), Image.Resampling.BILINEAR)))
+
+
+def _levels(values: Tensor, height: int, width: int) -> Tensor:
+    shifted = values - values.min()
+    scaled = shifted / shifted.max().clamp(min=1e-37) * 256
+    return _resized(scaled, height, width).clamp(max=255).to(torch.uint8).flip(0)
+
+# %% ../../nbs/api/images/picture.ipynb #d74e20c7
 @dataclass(frozen=True, repr=False)
 class Picture(View):
     "A view that is an image. Make one with `picture`, `vertical` or `horizontal`."
@@ -106,13 +117,17 @@ class Picture(View):
     def map_tiles(self, change: Callable[[Tile], Tile]) -> "Picture":
         return replace(self, layout=_map(self.layout, change))
 
-    def render(self, evaluator: Evaluator) -> np.ndarray:
-        levels = np.empty((1, *self.size), np.uint8)
-        for tile, rows, columns in self.tiles():
-            levels[0, rows, columns] = self._draw(evaluator, tile, levels[0, rows, columns].shape)
-        return levels
+    def examples(self, evaluator: Evaluator) -> Tensor:
+        shapes = ((rows.stop - rows.start, columns.stop - columns.start) for _, rows, columns in self.tiles())
 
-    def _draw(self, evaluator: Evaluator, tile: Tile, shape: tuple[int, ...]) -> np.ndarray:
+        def draw(layout: Tile | Stack) -> Tensor:
+            if isinstance(layout, Tile):
+                return self._draw(evaluator, layout, next(shapes))
+            return torch.cat([draw(part) for part in layout.parts], 0 if layout.vertical else 1)
+
+        return draw(self.layout)[None]
+
+    def _draw(self, evaluator: Evaluator, tile: Tile, shape: tuple[int, int]) -> Tensor:
         steps = tile.steps if self.trim is None else (Trim(self.trim), *tile.steps)
         return evaluator.once(
             (tile.feature, steps, shape), lambda: _levels(evaluator.feature(tile.feature, steps), *shape)
@@ -126,7 +141,7 @@ class Picture(View):
 
     def to_input(self, examples: Tensor) -> Tensor:
         colours = torch.from_numpy(palette(self.cmap)).to(examples.device) / 255
-        return torch.embedding(colours, examples.int()).movedim(-1, -3)  # Channels-last in memory
+        return torch.embedding(colours, examples.int()).transpose(-1, -2).transpose(-2, -3)  # Channels-last in memory
 
     def image(self, sound: Any) -> Image.Image:
         "The picture of a `Sound` or a file, as an RGB Pillow image."

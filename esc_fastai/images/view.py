@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Tile', 'View', 'Scheme']
 
-# %% ../../nbs/api/images/view.ipynb #068d364c
-from collections.abc import Iterable
+# %% ../../nbs/api/images/view.ipynb #41387270
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,11 +15,11 @@ from torch import Tensor
 
 from ..audio.load import load_audio
 from ..audio.steps import Step
-from ..core.errors import require
+from ..core.errors import EscError, require
 from ..core.values import Value
 from ..features.feature import Evaluator, Feature
 
-# %% ../../nbs/api/images/view.ipynb #82f19fa9
+# %% ../../nbs/api/images/view.ipynb #4c510e7b
 @dataclass(frozen=True, repr=False)
 class Tile(Value):
     "`feature` of the sound after `steps`."
@@ -34,10 +34,13 @@ class Tile(Value):
     def after(self, *steps: Step) -> "Tile":
         return Tile(self.feature, (*self.steps, *steps))
 
+    def before(self, *steps: Step) -> "Tile":
+        return Tile(self.feature, (*steps, *self.steps))
+
     def unaugmented(self) -> "Tile":
         return Tile(self.feature, tuple(step for step in self.steps if not step.augments))
 
-# %% ../../nbs/api/images/view.ipynb #b43940be
+# %% ../../nbs/api/images/view.ipynb #139d1dd2
 class View(Value):
     "Base of the views."
 
@@ -46,11 +49,15 @@ class View(Value):
         "A short name for tables and files."
         raise NotImplementedError
 
-    def render(self, evaluator: Evaluator) -> np.ndarray:
-        "The `[examples, rows, columns]` of the evaluator's sound, as they are cached."
-        raise NotImplementedError
+    def examples(self, evaluator: Evaluator) -> Any:
+        "The `[examples, rows, columns]` of the evaluator's sound, in torch alone, so that they can be exported."
+        raise EscError(f"The view {self.name} cannot be exported")
 
-    def map_tiles(self, change: Any) -> Self:
+    def render(self, evaluator: Evaluator) -> np.ndarray:
+        "Those examples as they are cached. A view of your own may define this instead."
+        return np.ascontiguousarray(self.examples(evaluator).numpy())
+
+    def map_tiles(self, change: Callable[[Tile], Tile]) -> Self:
         "The same view with `change` applied to each tile."
         raise NotImplementedError
 
@@ -59,6 +66,18 @@ class View(Value):
         for step in steps:
             require(isinstance(step, Step), "Each step", "a waveform step, such as TimeStretch(0.8)", step)
         return self.map_tiles(lambda tile: tile.after(*steps))
+
+    def before(self, *steps: Step) -> Self:
+        "The same view, with `steps` ahead of those that it has."
+        return self.map_tiles(lambda tile: tile.before(*steps))
+
+    def sized_for(self, lengths: Callable[[], Sequence[float]]) -> Self:
+        "The same view for clips of these lengths in seconds, if it leaves its own length open."
+        return self
+
+    def sped_up(self, factor: int) -> Self:
+        "The same view of sounds that are `factor` times as high and as fast, if it leaves its own range open."
+        return self
 
     def unaugmented(self) -> Self:
         "The same view without its augmentation."
@@ -81,7 +100,7 @@ class View(Value):
         "The examples of a `Sound` or a file."
         return self.render(Evaluator(load_audio(sound)))
 
-# %% ../../nbs/api/images/view.ipynb #e295fe06
+# %% ../../nbs/api/images/view.ipynb #8dda9d55
 @dataclass(frozen=True, repr=False)
 class Scheme(Value):
     "The views to train on and the views to test on."
@@ -93,6 +112,10 @@ class Scheme(Value):
         require(bool(self.train and self.test), "A scheme", "given at least one view", self.train)
         kinds = {view.input_kind for view in (*self.train, *self.test)}
         require(len(kinds) == 1, "The views of one model", "alike in kind, size and colour map", kinds)
+
+    def map(self, change: Callable[[View], View]) -> "Scheme":
+        "The scheme with `change` applied to each view."
+        return Scheme(tuple(map(change, self.train)), tuple(map(change, self.test)))
 
     @classmethod
     def of(cls, train: Iterable[View]) -> "Scheme":

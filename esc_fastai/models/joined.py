@@ -5,20 +5,23 @@
 # %% auto #0
 __all__ = ['Members', 'Joined']
 
-# %% ../../nbs/api/models/joined.ipynb #e658103f
+# %% ../../nbs/api/models/joined.ipynb #565757e9
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from .backbone import Backbone
 from .banded import Banded
-from .net import Network, SoundNet, Standardize
+from .encoder import OnBackbone
+from .evidence import Score
+from .net import SoundNet, Standardize
 from .probe import Probe
+from .protocols import Fitted, Job
 
-# %% ../../nbs/api/models/joined.ipynb #82fd30bf
+# %% ../../nbs/api/models/joined.ipynb #9503df74
 class Members(nn.ModuleList):
     "The weighted sum of a probe's scores and a tuned network's."
 
@@ -27,16 +30,27 @@ class Members(nn.ModuleList):
     def __init__(self, probe: SoundNet, tuned: SoundNet) -> None:
         super().__init__([probe, tuned])
 
+    @property
+    def nets(self) -> list[SoundNet]:
+        return cast(list[SoundNet], list(self))
+
     def forward(self, x: Tensor) -> Tensor:
-        return torch.stack([share * net(x) for share, net in zip(self.shares, self, strict=True)]).sum(0)
+        return torch.stack([share * net.through(x) for share, net in zip(self.shares, self.nets, strict=True)]).sum(0)
+
+    def heat(self, score: Score, x: Tensor) -> Tensor:
+        return torch.stack([net.heat(score, x) for net in self.nets]).sum(0)
 
 
+class _JoinedNet(SoundNet):
+    def embed(self, view: Any, sounds: Any) -> Any:
+        return cast(Members, self.body).nets[1].embed(view, sounds)  # The body's own output is the scores
+
+# %% ../../nbs/api/models/joined.ipynb #1fd95726
 @dataclass(frozen=True, repr=False)
-class Joined(Network):
+class Joined(OnBackbone):
     "A `Probe` and a `Banded` network, each with its own copy of `backbone`."
 
-    backbone: Any = Backbone()  # noqa: RUF009  (or an audio model)
-    is_pretrained = True
+    backbone: Any = Backbone()  # noqa: RUF009  (or any other encoder)
 
     @property
     def probe(self) -> Probe:
@@ -49,7 +63,13 @@ class Joined(Network):
     def join(self, probe: SoundNet, tuned: SoundNet) -> SoundNet:
         "One network from those of `probe` and `tuned`."
         body, unscaled = Members(probe, tuned), Standardize(torch.zeros(1), torch.ones(1))
-        return SoundNet(self, unscaled, body, [body], 0, nn.Identity()).to(probe.scale.mean.device).eval()
+        net = _JoinedNet(self, unscaled, body, [body], 0, nn.Identity()).to(probe.device).eval()
+        net.task = probe.task
+        return net
+
+    def fit(self, job: Job) -> Fitted:
+        tuned = self.tuned.fit(job)
+        return Fitted(self.join(self.probe.fit(job).classifier, tuned.classifier), tuned.history)
 
     def build(self, shape: Sequence[int], classes: int, *, pretrained: bool = True) -> SoundNet:
         return self.join(*(member.build(shape, classes, pretrained=pretrained) for member in (self.probe, self.tuned)))

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['SharedBatches']
 
-# %% ../../nbs/api/training/distributed.ipynb #ca9e8b3d
+# %% ../../nbs/api/training/distributed.ipynb #969ea752
+import math
 from typing import Any
 
 import torch
@@ -14,13 +15,13 @@ from fastai.distributed import DistributedDL, DistributedTrainer
 from ..core.errors import require
 from ..core.processes import on_main_process, process_count
 
-# %% ../../nbs/api/training/distributed.ipynb #556caa32
+# %% ../../nbs/api/training/distributed.ipynb #24bfd81a
 class _SharedLoader(DistributedDL):
     def _broadcast(self, indices: list[int], rank: int) -> list[int]:
         return on_main_process(lambda: indices)
 
     def __len__(self) -> int:
-        return -(-self.dl.n // self.world_size) // self.bs
+        return math.ceil(self.dl.n / self.world_size) // self.bs
 
 
 def _share(loader: Any, **process: int) -> _SharedLoader:

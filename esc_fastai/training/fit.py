@@ -5,45 +5,52 @@
 # %% auto #0
 __all__ = ['fit_network']
 
-# %% ../../nbs/api/training/fit.ipynb #2b82c500
+# %% ../../nbs/api/training/fit.ipynb #26ae513a
+import math
 import os
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
-from math import inf
-from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
 from fastai.callback.core import Callback, CancelValidException
 from fastai.callback.mixup import MixUp
 from fastai.callback.training import BnFreeze
+from fastai.data.core import DataLoaders
 from fastai.learner import Learner
-from fastai.losses import CrossEntropyLossFlat
 
 from ..core.errors import EscError
 from ..core.processes import join_processes, on_main_process, process_count
 from ..core.work import progress
 from ..data.examples import Example
 from ..models.hardware import best_device, memory_advice, repeatable
-from ..models.net import Network, SoundNet
+from ..models.net import BODY, Network, SoundNet
+from ..models.protocols import Fitted
+from ..tables.labels import names_in
+from ..tasks.task import Task
 from esc_fastai.training.feed import (
     MEMORY_BYTES,
     ExampleSet,
+    LaterStages,
     balanced,
-    embedded,
+    example_loaders,
     frozen_outputs,
-    loaders,
     reestimate_frozen_norms,
+    shared_outputs,
 )
 from .learner import sound_learner
 from .loaders import batch_size
 from .optimizer import FusedAdam
 from .schedule import FALLBACK_LR, SWEEP, Phase, Schedule, valley_rate
 
-# %% ../../nbs/api/training/fit.ipynb #b3308b03
+# %% ../../nbs/api/training/fit.ipynb #8ee3f62f
+_WATCHED_EPOCHS = 7
+
+
 class _Record(Callback):
     "Collects the losses of each step and each epoch, and shows a progress bar."
 
@@ -64,7 +71,8 @@ class _Record(Callback):
         self.random_state = torch.get_rng_state()
 
     def before_validate(self) -> None:
-        self.watching = bool(len(self.dl)) and (self.n_epoch - 1 - self.epoch) % -(-self.n_epoch // 7) == 0
+        epochs_left, every = self.n_epoch - 1 - self.epoch, math.ceil(self.n_epoch / _WATCHED_EPOCHS)
+        self.watching = bool(len(self.dl)) and epochs_left % every == 0
         if not self.watching:
             raise CancelValidException
 
@@ -79,36 +87,60 @@ class _Record(Callback):
     def after_fit(self) -> None:
         self.bar.close()
 
+# %% ../../nbs/api/training/fit.ipynb #43cb2a41
+@contextmanager
+def _as_the_only_process() -> Iterator[None]:
+    hidden = {name: os.environ.pop(name) for name in ("WORLD_SIZE", "RANK") if name in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
 
 def _find_rate(learn: Learner, what: str) -> float | None:
     record = _Record(f"{what}, finding the rate", int(SWEEP["num_it"]))
-    with learn.added_cbs(record), patch.dict(os.environ, WORLD_SIZE="0", RANK="0"):  # fastai must not wait for others
+    with learn.added_cbs(record), _as_the_only_process():
         learn.lr_find(**SWEEP, show_plot=False, suggest_funcs=None)
     return valley_rate(learn.recorder.lrs, [float(loss) for loss in record.step_losses[: len(learn.recorder.lrs)]])
 
-# %% ../../nbs/api/training/fit.ipynb #fe47584d
-def _freeze(learn: Learner, frozen: int, schedule: Schedule, make_loaders: Any, datasets: tuple) -> None:
-    net, train, valid = learn.model, *datasets
-    learn.freeze_to(frozen)
-    net.done, learn.dls = 0, make_loaders(train, valid, view=train.examples[0].view, transforms=schedule.transforms)
-    if not frozen:
-        return
-    varies = schedule.transforms or schedule.mixup or any(len(example.array()) > 1 for example in train.examples)
-    if not varies and all(phase.frozen == 2 for phase in schedule.phases):
-        net.done, learn.dls = 2, make_loaders(*(embedded(net, each) for each in datasets))
-        return
-    reestimate_frozen_norms(net, learn.dls.train, frozen)
-    if not varies and (frozen == 2 or net.stages[0]):
-        plain = make_loaders(train, valid, view=train.examples[0].view, shuffle=False)
-        if stored := frozen_outputs(net, plain.train, frozen, limit=MEMORY_BYTES):
-            net.done, learn.dls = frozen, make_loaders(stored, frozen_outputs(net, plain.valid, frozen))
+# %% ../../nbs/api/training/fit.ipynb #3b7a2026
+@dataclass(frozen=True)
+class _Feed:
+    "The examples of one training run."
 
+    train: ExampleSet
+    watched: ExampleSet
+    schedule: Schedule
+    loaders: Callable[..., DataLoaders]  # `example_loaders`, with the batch size and the device
 
-def _train_phase(learn: Learner, phase: Phase, lr: float, what: str) -> list[dict]:
+    def pictures(self, **options: object) -> DataLoaders:
+        return self.loaders(self.train, self.watched, view=self.train.examples[0].view, **options)
+
+    def varies(self) -> bool:
+        "Whether an example can differ from one epoch to the next."
+        is_augmented = self.schedule.transforms or self.schedule.mixup
+        return bool(is_augmented) or any(len(example.array()) > 1 for example in self.train.examples)
+
+    def after_frozen(self, net: SoundNet, frozen: int) -> tuple[int, DataLoaders]:
+        "The first stage that has to run in each epoch, and the loaders of its input."
+        pictures = self.pictures(transforms=self.schedule.transforms)
+        if not frozen:
+            return 0, pictures
+        is_fixed = not self.varies()
+        if is_fixed and all(phase.frozen == BODY for phase in self.schedule.phases):
+            return BODY, self.loaders(shared_outputs(net, self.train), shared_outputs(net, self.watched))
+        reestimate_frozen_norms(net, pictures.train, frozen)
+        if is_fixed and (frozen == BODY or net.has_early_stage):
+            in_order = self.pictures(shuffle=False)
+            if stored := frozen_outputs(net, in_order.train, frozen, limit=MEMORY_BYTES):
+                return frozen, self.loaders(stored, frozen_outputs(net, in_order.valid, frozen))
+        return 0, pictures
+
+# %% ../../nbs/api/training/fit.ipynb #5962311e
+def _train_phase(learn: Learner, phase: Phase, lr: float, body_rate: float, what: str) -> list[dict]:
     epochs = phase.epochs_for(len(learn.dls.train))
     record = _Record(what, epochs * len(learn.dls.train))
-    body = learn.model.spec.body_rate
-    rates = np.geomspace(lr / phase.spread, lr, 3) * [body, body, 1]
+    rates = np.geomspace(lr / phase.spread, lr, 3) * [body_rate, body_rate, 1]
     callbacks: list[Callback] = [record]
     if process_count() > 1:
         from esc_fastai.training.distributed import SharedBatches
@@ -119,7 +151,24 @@ def _train_phase(learn: Learner, phase: Phase, lr: float, what: str) -> list[dic
         raise EscError(f"Training diverged at a learning rate of {lr:g}. Give a lower one with --lr, or lr=")
     return record.epoch_losses
 
-# %% ../../nbs/api/training/fit.ipynb #604c9688
+# %% ../../nbs/api/training/fit.ipynb #eabd8de1
+def _train_phases(learn: Learner, feed: _Feed, what: str) -> list[dict]:
+    net, schedule, history = learn.model, feed.schedule, []
+    base = schedule.lr or FALLBACK_LR
+    for number, phase in enumerate(schedule.phases, 1):
+        title = f"{what}, phase {number} of {len(schedule.phases)}"
+        learn.freeze_to(phase.frozen)
+        first, learn.dls = feed.after_frozen(net, phase.frozen)
+        learn.model = LaterStages(net, first)
+        found = None if schedule.lr else on_main_process(partial(_find_rate, learn, title))
+        base = found / phase.lr_share if found and number == 1 else base
+        lr = min(found or math.inf, base * phase.lr_share)
+        source = "given" if schedule.lr else "lr_find" if found == lr else "fallback"
+        losses = _train_phase(learn, phase, lr, net.spec.body_rate, title)
+        history += [{"phase": number, "lr": lr, "lr_from": source} | epoch for epoch in losses]
+    return history
+
+# %% ../../nbs/api/training/fit.ipynb #5b227af5
 _ONE_AT_A_TIME = threading.Lock()  # Threads share torch's random numbers
 
 
@@ -128,55 +177,38 @@ def fit_network(
     schedule: Schedule,
     train: Sequence[Example],
     classes: Sequence[str],
+    task: Task,
     *,
     watch: Sequence[Example] = (),
     seed: int = 0,
     what: str = "Training",  # For the progress bar
-) -> tuple[SoundNet, list[dict]]:
+) -> Fitted:
     "The trained network, and for each epoch its phase, rate and losses."
     join_processes()
-    device, history = best_device(), []
-    train = balanced(train) if schedule.balanced else train
+    device, train = best_device(), balanced(train) if schedule.balanced else train
     bs = batch_size(schedule.bs, len(train))
-    make_loaders = partial(loaders, bs=bs, device=device)
-    datasets = (
-        ExampleSet(train, classes),
-        ExampleSet([example for example in watch if example.label in classes], classes),
-    )
+    watched = [example for example in watch if set(names_in(example.label)) <= set(classes)]
+    loaders = partial(example_loaders, bs=bs, device=device)
+    feed = _Feed(ExampleSet(train, classes, task), ExampleSet(watched, classes, task), schedule, loaders)
     optimizer = partial(
         FusedAdam, wd=schedule.wd, sqr_mom=schedule.sqr_mom, eps=schedule.eps, decouple_wd=schedule.optimizer == "adamw"
     )
-    with (
-        _ONE_AT_A_TIME,
-        memory_advice(bs),
-        tempfile.TemporaryDirectory() as scratch,
-        torch.random.fork_rng([device.index] if device.type == "cuda" else []),
-        repeatable(),
-    ):
+    own_random_numbers = torch.random.fork_rng([device.index] if device.type == "cuda" else [])
+    with _ONE_AT_A_TIME, memory_advice(bs), tempfile.TemporaryDirectory() as scratch, own_random_numbers, repeatable():
         torch.manual_seed(seed)
         learn = sound_learner(
-            make_loaders(*datasets, view=train[0].view),
+            feed.pictures(),
             spec,
             n_out=len(classes),
             metrics=None,
-            loss_func=CrossEntropyLossFlat(label_smoothing=schedule.smoothing),
+            loss_func=task.loss(schedule.smoothing),
             opt_func=optimizer,
             cbs=[BnFreeze(), *([MixUp(schedule.mixup)] if schedule.mixup else [])],
             train_bn=False,
             path=scratch,
         )
-        learn.model.rough, base = True, schedule.lr or FALLBACK_LR
+        net = learn.model
         with learn.no_bar(), learn.no_logging():
-            for number, phase in enumerate(schedule.phases, 1):
-                title = f"{what}, phase {number} of {len(schedule.phases)}"
-                _freeze(learn, phase.frozen, schedule, make_loaders, datasets)
-                found = None if schedule.lr else on_main_process(partial(_find_rate, learn, title))
-                base = found / phase.lr_share if found and number == 1 else base
-                lr = min(found or inf, base * phase.lr_share)
-                source = "given" if schedule.lr else "lr_find" if found == lr else "fallback"
-                history += [
-                    {"phase": number, "lr": lr, "lr_from": source} | e for e in _train_phase(learn, phase, lr, title)
-                ]
-    net = learn.model
-    net.done, net.rough = 0, False
-    return net.eval(), history
+            history = _train_phases(learn, feed, what)
+    net.task = task
+    return Fitted(net.eval(), history)

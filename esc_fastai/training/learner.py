@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['LossScaling', 'sound_learner']
 
-# %% ../../nbs/api/training/learner.ipynb #9a2d8966
-from collections.abc import Sequence
+# %% ../../nbs/api/training/learner.ipynb #05004036
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,8 @@ import fastai.vision.learner  # noqa: F401  (these three add the bars, `fit_one_
 import torch
 from fastai.callback.core import Callback
 from fastai.callback.fp16 import MixedPrecision
-from fastai.data.core import DataLoaders
+from fastai.data.core import DataLoaders, TfmdDL
 from fastai.learner import Learner
-from fastai.losses import CrossEntropyLossFlat
-from fastai.metrics import accuracy
 from fastcore.foundation import L
 
 from ..core.errors import require
@@ -28,9 +26,13 @@ from ..models.backbone import Backbone
 from ..models.hardware import half_type
 from ..models.joined import Joined
 from ..models.net import Network, SoundNet
+from ..tasks.multi import Multi
+from ..tasks.single import Single
+from ..tasks.task import Task
+from .block import shown_as
 from .optimizer import FusedAdam
 
-# %% ../../nbs/api/training/learner.ipynb #cbb37fe3
+# %% ../../nbs/api/training/learner.ipynb #467f7c01
 class LossScaling(MixedPrecision):
     "fastai's loss scaling, without its autocast."
 
@@ -45,45 +47,59 @@ class LossScaling(MixedPrecision):
 
     def after_loss(self) -> None: ...
 
-
-def _standardize_rows(net: SoundNet, batches: Any) -> None:
+# %% ../../nbs/api/training/learner.ipynb #0a5146a3
+def _standardize_rows(net: SoundNet, batches: Iterable[tuple]) -> None:
     count, total, squares = 0, torch.zeros(()), torch.zeros(())
     for x, *_ in batches:
         x = x.as_subclass(torch.Tensor).cpu().double()
-        count, total, squares = count + len(x) * x.shape[3], total + x.sum((0, 3)), squares + x.square().sum((0, 3))
-    deviation = (squares / count - (total / count) ** 2).clamp(min=0).sqrt()
-    net.scale.mean[..., 0], net.scale.std[..., 0] = total / count, deviation.where(deviation > 1e-6, 1)
+        count += len(x) * x.shape[3]
+        total, squares = total + x.sum((0, 3)), squares + x.square().sum((0, 3))
+    mean = total / count
+    deviation = (squares / count - mean**2).clamp(min=0).sqrt()
+    net.scale.mean[..., 0], net.scale.std[..., 0] = mean, deviation.where(deviation > 1e-6, 1)
+
+# %% ../../nbs/api/training/learner.ipynb #75c835d4
+def _task_of(targets: list[torch.Tensor]) -> Task:
+    return Multi() if targets and targets[0].ndim == 2 else Single()
+
+
+_THE_TASKS_OWN: Any = "the task's own"
 
 
 def sound_learner(
     dls: DataLoaders,
-    arch: Any = Backbone.arch,  # A timm name, a torchvision constructor, or a network such as `EANN()`
+    arch: Any = Backbone.arch,  # A timm name, a torchvision constructor, an audio model, or a network such as `EANN()`
     *,
     weights: str | Path | None = None,  # A file of weights for `arch`, instead of a download
     pretrained: bool = True,  # False starts from random weights, with nothing frozen
     n_out: int | None = None,  # The number of classes in `dls` by default
-    metrics: Any = accuracy,
+    metrics: Any = _THE_TASKS_OWN,  # Accuracy, or mean average precision for several labels
     loss_func: Any = None,
     opt_func: Any = FusedAdam,
+    wd: float | None = None,  # Weight decay. The optimiser's own by default
     cbs: Sequence[Callback] = (),
     train_bn: bool = True,  # As in fastai, batch norm goes on learning in frozen groups
     path: str | Path | None = None,  # Where `lr_find`, `save` and `export` write
 ) -> Learner:
     "A learner whose groups are the early layers, the late layers and the head. A pretrained body starts frozen."
-    spec = arch if isinstance(arch, Network) else Backbone(arch, weights)
+    spec = arch if isinstance(arch, Network) else Backbone().with_encoders(arch, weights)
     require(not isinstance(spec, Joined), "arch", "one network, such as Banded(). Use train for a joined pair", spec)
     keep_freed_memory()
-    first = dls.train.one_batch()[0]
+    if (view := spec.required_view()) is not None and isinstance(dls.train, TfmdDL):
+        dls = shown_as(dls, view)
+    first, *targets = dls.train.one_batch()
     net = spec.build(first.shape[1:], n_out or len(dls.vocab), pretrained=pretrained)
+    net.task = _task_of(targets)
     if not spec.is_pretrained:
         _standardize_rows(net, dls.train)
     learn = Learner(
         dls,
         net.to(first.device),
-        loss_func=loss_func or getattr(dls.train_ds, "loss_func", None) or CrossEntropyLossFlat(),
+        loss_func=loss_func or getattr(dls.train_ds, "loss_func", None) or net.task.loss(),
         opt_func=opt_func,
         splitter=SoundNet.groups,
-        metrics=metrics,
+        metrics=net.task.learner_metric() if metrics is _THE_TASKS_OWN else metrics,
+        wd=wd,
         cbs=[*([LossScaling()] if half_type(first.device) == torch.float16 else []), *L(cbs)],
         train_bn=train_bn,
         path=path,

@@ -5,23 +5,26 @@
 # %% auto #0
 __all__ = ['RecordingSplitter', 'batch_size', 'SoundDataLoaders']
 
-# %% ../../nbs/api/training/loaders.ipynb #77518335
+# %% ../../nbs/api/training/loaders.ipynb #c9f4c2a5
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from fastai.data.block import CategoryBlock, DataBlock
+from fastai.data.block import DataBlock
 from fastai.data.core import DataLoaders
-from fastai.data.transforms import ColReader, IndexSplitter
+from fastai.data.transforms import IndexSplitter
 
 from ..core.errors import require
 from ..datasets.clips import load_clips
 from ..images.named import as_scheme
-from ..models.hardware import best_device
+from ..models.hardware import Device, best_device
+from ..splits.adapt import adapted
 from ..splits.folds import split_clips, testable_folds, with_folds
+from ..tables.labels import classes_of
 from ..tables.tidy import Reading, tidy_table
+from ..tasks.named import task_of
 from .block import SpectrogramBlock
 
 # %% ../../nbs/api/training/loaders.ipynb #44cb6ac7
@@ -42,11 +45,18 @@ class RecordingSplitter:
         split = split_clips(clips, testable_folds(clips)[0] if self.valid_fold is None else self.valid_fold)
         return list(split.train.index), list(split.test.index)
 
-# %% ../../nbs/api/training/loaders.ipynb #c53ea43d
+# %% ../../nbs/api/training/loaders.ipynb #e19e04bc
+_USUAL_BATCH, _SMALLEST_BATCH, _FEWEST_STEPS = 32, 4, 8
+
+
 def batch_size(wanted: int | None, examples: int) -> int:
     "32, or less where an epoch would have under eight steps. Batch norm needs at least 2."
     require(wanted is None or wanted >= 2, "bs", "at least 2", wanted)
-    return min(wanted or min(32, max(4, examples // 8)), examples)
+    return min(wanted or min(_USUAL_BATCH, max(_SMALLEST_BATCH, examples // _FEWEST_STEPS)), examples)
+
+
+def _label_of(row: pd.Series) -> object:
+    return list(row.label) if isinstance(row.label, tuple) else row.label
 
 
 class SoundDataLoaders(DataLoaders):
@@ -62,17 +72,19 @@ class SoundDataLoaders(DataLoaders):
         bs: int | None = None,
         batch_tfms: Sequence = (),  # Such as `TimeMask()`
         num_workers: int = 0,  # Pictures come from the cache, so workers seldom help
-        device: Any = None,
+        device: Device = None,
+        task: str | None = None,  # "single" or "multi". It follows from the data by default
     ) -> DataLoaders:
         "Train on the other folds, and validate on `valid_fold`."
-        table, scheme = load_clips(clips), as_scheme(view)
+        table, scheme = load_clips(clips, task=task), as_scheme(view)
         split = split_clips(table, testable_folds(table)[0] if valid_fold is None else valid_fold)
+        scheme = adapted(scheme, split.train).views
         copies = [split.train.assign(view_number=number) for number in range(len(scheme.train))]
         items = pd.concat([*copies, split.test.assign(view_number=0)], ignore_index=True)
         count = len(items) - len(split.test)
         block = DataBlock(
-            blocks=(SpectrogramBlock(scheme), CategoryBlock(vocab=sorted(set(table.label)))),
-            get_y=ColReader("label"),
+            blocks=(SpectrogramBlock(scheme), task_of(table).block(classes_of(table.label))),
+            get_y=_label_of,
             splitter=IndexSplitter(range(count, len(items))),
             batch_tfms=list(batch_tfms),
         )

@@ -15,8 +15,9 @@ import numpy as np
 from ..core.errors import require
 from ..core.values import Value
 
-# %% ../../nbs/api/training/schedule.ipynb #bd6237c8
+# %% ../../nbs/api/training/schedule.ipynb #6e4b4be2
 FALLBACK_LR = 3e-3
+_FEWEST_EPOCHS, _MOST_EPOCHS, _WANTED_STEPS = 10, 40, 300
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,9 +37,9 @@ class Phase(Value):
 
     def epochs_for(self, steps: int) -> int:
         "The number of epochs, if each has that many `steps`."
-        return self.epochs or min(40, max(10, round(300 / steps)))
+        return self.epochs or min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, round(_WANTED_STEPS / steps)))
 
-
+# %% ../../nbs/api/training/schedule.ipynb #37dc4223
 @dataclass(frozen=True, repr=False)
 class Schedule(Value):
     "The phases of training, and what they have in common."
@@ -63,19 +64,22 @@ class Schedule(Value):
         require(0 <= self.smoothing < 1, "smoothing", "from 0 to under 1", self.smoothing)
         require(self.optimizer in ("adam", "adamw"), "optimizer", "'adam' or 'adamw'", self.optimizer)
 
-# %% ../../nbs/api/training/schedule.ipynb #18ede51d
+# %% ../../nbs/api/training/schedule.ipynb #4d166c4b
 SWEEP = {"start_lr": 1e-4, "end_lr": 0.3, "num_it": 24}
+_SMOOTHING = 5  # Steps that are averaged
+_DEPTH, _CLIMB, _CAUTION = 0.7, 0.25, 7
 
 
 def valley_rate(rates: Sequence[float], losses: Sequence[float]) -> float | None:
     "The rate that a sweep suggests, or None if it has no usable valley."
     raw = np.nan_to_num(np.array(losses, float), nan=np.inf, posinf=np.inf)
-    if len(raw) < 8:
+    start = raw[:_SMOOTHING]
+    if len(raw) < _SMOOTHING + 3 or not np.isfinite(start).all():
         return None
-    smooth, start = np.lib.stride_tricks.sliding_window_view(raw, 5).mean(1), raw[:5]
+    smooth = np.lib.stride_tricks.sliding_window_view(raw, _SMOOTHING).mean(1)
     bottom = int(smooth.argmin())
-    if not np.isfinite(start).all() or smooth[bottom] > min(0.7 * start.mean(), start.mean() - 3 * start.std()):
+    if smooth[bottom] > min(_DEPTH * start.mean(), start.mean() - 3 * start.std()):
         return None
-    climbed = smooth[bottom:] > smooth[bottom] + (start.mean() - smooth[bottom]) / 4
-    edge = bottom + int(climbed.argmax()) if climbed.any() else len(smooth) - 1
-    return float(rates[edge + 2] / 7)
+    has_climbed = smooth[bottom:] > smooth[bottom] + _CLIMB * (start.mean() - smooth[bottom])
+    edge = bottom + int(has_climbed.argmax()) if has_climbed.any() else len(smooth) - 1
+    return float(rates[edge + _SMOOTHING // 2] / _CAUTION)
