@@ -14,6 +14,9 @@ from esc_fastai.all import (
     Backbone,
     EscError,
     Joined,
+    Looped,
+    Probe,
+    Recipe,
     SoundDataLoaders,
     cross_validate,
     get_recipe,
@@ -22,15 +25,15 @@ from esc_fastai.all import (
     train,
 )
 from esc_fastai.data.examples import Example
-from esc_fastai.inference.attention import grad_cam
+from esc_fastai.models import probe as solve
 from esc_fastai.models.banded import excerpts
-from esc_fastai.training import solve
+from esc_fastai.models.ridge import stratified_parts
 from esc_fastai.training.feed import balanced
 
 
 def test_it_learns_and_a_saved_model_predicts_as_validation_did(clips, tiny, tmp_path):
-    result = cross_validate(clips, folds=1, epochs=8, **tiny)
-    model = load_model(train(clips[clips.fold != 1], epochs=8, **tiny).save(tmp_path / "model"))
+    result = cross_validate(clips, "tuned", folds=1, epochs=8, **tiny)
+    model = load_model(train(clips[clips.fold != 1], "tuned", epochs=8, **tiny).save(tmp_path / "model"))
     found = model.predict(result.predictions.path, probabilities=True)
     np.testing.assert_allclose(found[list(model.classes)], result.probabilities, atol=1e-4)
     assert result.accuracy > 0.8
@@ -41,24 +44,30 @@ def test_it_learns_and_a_saved_model_predicts_as_validation_did(clips, tiny, tmp
     probe, tuned = (member.body.layers[0][0].weight.cpu() for member in model.classifier.body)
     original = Backbone(**tiny).build((3, 32, 32), 2).body.conv1[0].weight
     assert probe.equal(original) and not tuned.equal(original)
-    x = model.views[0].to_input(torch.from_numpy(model.views[0](clips.path[0])))
-    heat = grad_cam(model.classifier, x, model.classes.index(clips.label[0]))
-    assert heat.shape == x[:, 0].shape and heat.max() > 0
+    examples = model.views[0](clips.path[0])
+    heat = model.classifier.evidence(model.views[0], examples, model.classes.index(clips.label[0]))
+    assert heat.shape == examples.shape and heat.max() > 0
+
+
+def test_each_half_is_right_by_itself(clips):
+    model, new = train(clips[clips.fold > 2], "tuned", epochs=12, bs=6, arch="resnet18.a1_in1k"), clips[clips.fold <= 2]
+    for half in model.classifier.body:
+        assert (replace(model, classifier=half).predict(new).predicted == new.label.values).mean() > 0.7
 
 
 @pytest.mark.parametrize("view", ["M-NC", ["LM", "L2M"]])
 def test_it_takes_the_papers_pictures(clips, tiny, view):
-    assert cross_validate(clips, view=view, folds=1, epochs=1, **tiny).accuracy > 0.6
+    assert cross_validate(clips, "tuned", view=view, folds=1, epochs=1, **tiny).accuracy > 0.6
 
 
 def test_it_takes_a_vision_transformer(clips, tmp_path):
     save_file(timm.create_model("test_vit").state_dict(), tmp_path / "vit.safetensors")
-    model = train(clips, arch="test_vit", weights=tmp_path / "vit.safetensors", epochs=1)
+    model = train(clips, "tuned", arch="test_vit", weights=tmp_path / "vit.safetensors", epochs=1)
     assert (load_model(model.save(tmp_path / "model")).predict(clips.path).predicted == clips.label).mean() > 0.6
 
 
 def test_a_learner_takes_one_member_only(clips, tiny):
-    dls, model = SoundDataLoaders.from_clips(clips), get_recipe(**tiny).model
+    dls, model = SoundDataLoaders.from_clips(clips), get_recipe("tuned", **tiny).model
     assert len(sound_learner(dls, model.tuned).opt.param_lists) == 3
     with pytest.raises(EscError, match="Banded"):
         sound_learner(dls, model)
@@ -84,15 +93,14 @@ def test_balancing_lifts_rare_classes_and_drops_nothing(sizes):
 
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=200), st.integers(1, 9))
 def test_every_part_has_every_class(targets, count):
-    parts = solve.deal(np.array(targets), count)
+    parts = stratified_parts(np.array(targets), count)
     assert set(np.concatenate(parts)) == set(range(len(targets)))
     assert all({targets[i] for i in part} == set(targets) for part in parts)
     assert max(map(len, parts)) <= len(targets) / count + 8 * len(set(targets))
 
 
 def test_a_probe_too_large_for_memory_is_the_mean_of_its_parts(clips, tiny, monkeypatch):
-    recipe = get_recipe("quick", **tiny)
-    recipe = replace(recipe, views=replace(recipe.views.train[0], seconds=3))
+    recipe = Recipe("probe", Looped(seconds=3), Probe(Backbone(**tiny)))
     halves = [train(half, recipe).classifier.head.weight for half in (clips[::2], clips[1::2])]
     monkeypatch.setattr(solve, "PART_ROWS", 15)
     torch.testing.assert_close(train(clips, recipe).classifier.head.weight, sum(halves) / 2)

@@ -5,102 +5,106 @@
 # %% auto #0
 __all__ = ['Settings', 'Recipe']
 
-# %% ../../nbs/api/recipes/recipe.ipynb #54bbba26
-from collections.abc import Sequence
+# %% ../../nbs/api/recipes/recipe.ipynb #eff42f49
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import Any, TypedDict
+
+import pandas as pd
 
 from ..audio.load import Clip
 from ..core.errors import EscError, require, warn
 from ..core.values import Value
 from ..core.work import attempt_each
 from ..images.named import as_scheme
-from ..images.view import Scheme
-from ..images.windows import Windowed
-from ..models.audio_model import AudioModel, audio_model, names_audio_model
 from ..models.backbone import Backbone
-from ..models.classical import Classical
-from ..models.net import Network
-from ..models.probe import Probe
+from ..models.protocols import Model
+from ..splits.adapt import adapted
+from ..tables.tidy import clips_in
+from ..tasks.task import Task
 from ..training.schedule import Schedule
 
-# %% ../../nbs/api/recipes/recipe.ipynb #86274cca
+# %% ../../nbs/api/recipes/recipe.ipynb #abd37b11
 class Settings(TypedDict, total=False):
     "What can be changed in a recipe by keyword."
 
     view: Any  # A name, a feature, a view, a list of them or a `Scheme`
-    arch: Any  # A timm name, a torchvision constructor, or a Hugging Face audio model
-    weights: str | Path | None  # A file of weights for the backbone
+    arch: Any  # A timm name, a torchvision constructor or a Hugging Face audio model; for some recipes, several
+    weights: str | Path | None  # A file of weights for the encoder, or a folder that `save_weights` wrote
     epochs: int | None  # For each phase
     lr: float | None  # Skips `lr_find`
-    bs: int | None
+    bs: int | None  # The batch size
+    step: float | None  # Seconds between a detector's decisions. It follows the events' lengths by default
 
-
+# %% ../../nbs/api/recipes/recipe.ipynb #ef12d35a
 @dataclass(frozen=True, repr=False)
 class Recipe(Value):
     "Everything that decides how clips become a model, except the seed."
 
     name: str
     views: Any  # Anything that a view can be; kept as a `Scheme` of training and test views
-    model: Network | Classical = Backbone()  # noqa: RUF009
-    schedule: Schedule = Schedule()  # noqa: RUF009  (not used by a probe or a classical model)
+    model: Model = Backbone()  # noqa: RUF009
+    schedule: Schedule = Schedule()  # noqa: RUF009  (used only by a network that is trained)
     summary: str = ""
     paper: str = ""
+    step: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "views", as_scheme(self.views))
         require(
-            isinstance(self.model, Network | Classical), "model", "a Backbone, a small network or Classical", self.model
+            isinstance(self.model, Model), "model", "a Backbone, an Ensemble, a small network or Classical", self.model
         )
-
-    @property
-    def backbone(self) -> Any:
-        "The backbone that the model is built on, or else the model itself."
-        return getattr(self.model, "backbone", self.model)
+        require(self.step is None or 0.02 <= self.step <= 10, "step", "from 0.02 to 10 seconds", self.step)
 
     def accepts(self, setting: str) -> bool:
         "Whether one of the `Settings` means anything to this recipe."
         if setting == "view":
-            return not isinstance(self.backbone, AudioModel)
+            return self.model.required_view() is None
         if setting in ("arch", "weights"):
-            return isinstance(self.backbone, Backbone)
-        return not isinstance(self.model, Classical | Probe)
+            return self.model.has_encoders
+        return "events" not in self.model.cannot_learn if setting == "step" else self.model.has_schedule
 
-    def sized_for(self, clips: Sequence[Clip]) -> "Recipe":
-        "The recipe with the length of its windows, where that is open, set by the training `clips`."
-        if not isinstance(self.views.test[0], Windowed) or self.views.test[0].seconds:
-            return self
-        lengths = [found for found in attempt_each(Clip.duration, clips) if not isinstance(found, EscError)] or [0.0]
-        sides = self.views.train, self.views.test
-        return replace(self, views=Scheme(*(tuple(view.sized_for(lengths) for view in side) for side in sides)))
-
-    def _with_backbone(self, backbone: Any) -> "Recipe":
-        model: Any = self.model
-        return replace(self, model=replace(model, backbone=backbone) if hasattr(model, "backbone") else backbone)
+    def check_task(self, task: Task) -> None:
+        "Refuse a task that the recipe cannot learn."
+        if task.name in self.model.cannot_learn:
+            raise EscError(f"The recipe {self.name} cannot learn {task.description}. Use quick or default")
 
     def changed(self, settings: Settings) -> "Recipe":
         "The recipe with `settings` applied."
-        known = Settings.__annotations__
-        require(
-            settings.keys() <= known.keys(),
-            "Settings",
-            f"among {', '.join(known)}",
-            sorted(settings.keys() - known.keys()),
-        )
-        given: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
-        if self.accepts("arch") and names_audio_model(given.get("arch")):
-            backbone, view = audio_model(given.pop("arch"))
-            return replace(self._with_backbone(backbone), views=view).changed(cast(Settings, given))
-        if unused := [key for key in given if not self.accepts(key)]:
-            warn(f"The recipe {self.name} has no use for: {', '.join(unused)}")
+        return _changed(self, settings)
 
-        def applied(value: Any, *keys: str) -> Any:
-            return replace(value, **{key: given[key] for key in keys if key in given and key not in unused})
+    def for_clips(self, train: pd.DataFrame) -> tuple["Recipe", tuple[str, ...]]:
+        "The recipe with all that its views leave open set by the `train` rows, and remarks on that."
+        return _for_clips(self, train)
 
-        schedule = replace(
-            applied(self.schedule, "lr", "bs"), phases=[applied(p, "epochs") for p in self.schedule.phases]
-        )
-        backbone = applied(self.backbone, "arch", "weights")
-        views = self.views if "view" in unused else given.get("view", self.views)
-        return replace(self._with_backbone(backbone), views=views, schedule=schedule)
+# %% ../../nbs/api/recipes/recipe.ipynb #1bf58d71
+def _changed(recipe: Recipe, settings: Settings) -> Recipe:
+    known = Settings.__annotations__
+    require(
+        settings.keys() <= known.keys(), "Settings", f"among {', '.join(known)}", sorted(settings.keys() - known.keys())
+    )
+    given: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
+    recipe = replace(recipe, model=recipe.model.with_encoders(given.get("arch"), given.get("weights")))
+    if unused := [key for key in given if not recipe.accepts(key)]:
+        warn(f"The recipe {recipe.name} has no use for: {', '.join(unused)}")
+
+    def applied(value: Any, *keys: str) -> Any:
+        return replace(value, **{key: given[key] for key in keys if key in given and key not in unused})
+
+    phases = [applied(phase, "epochs") for phase in recipe.schedule.phases]
+    views = recipe.model.required_view() or given.get("view", recipe.views)
+    return replace(
+        applied(recipe, "step"), views=views, schedule=replace(applied(recipe.schedule, "lr", "bs"), phases=phases)
+    )
+
+# %% ../../nbs/api/recipes/recipe.ipynb #6586ebe5
+def _for_clips(recipe: Recipe, train: pd.DataFrame) -> tuple[Recipe, tuple[str, ...]]:
+    @cache
+    def lengths() -> list[float]:
+        return [found for found in attempt_each(Clip.duration, clips_in(train)) if not isinstance(found, EscError)] or [
+            0.0
+        ]
+
+    views, notes = adapted(recipe.views.map(recipe.model.input_view), train)
+    return replace(recipe, views=views.map(lambda view: view.sized_for(lengths))), notes
