@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Audit', 'audit']
 
-# %% ../../nbs/api/evaluation/audit.ipynb #9d6a3f67
-from collections.abc import Iterable, Mapping
+# %% ../../nbs/api/evaluation/audit.ipynb #8493717b
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
@@ -14,41 +14,46 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from ..audio.load import Clip
+from ..core.errors import require
 from ..core.files import OutFolder
 from ..core.plots import png
 from ..core.stored import stored_json
-from ..core.values import to_json
 from ..data.examples import examples_of
 from ..datasets.clips import load_clips
-from .cross_validate import choose_splits, prepare_folds, run_fold
+from .cross_validate import plan_folds, run_jobs
 from .plots import plot_accuracies
-from .result import RESULT_FILES, Result
-from ..inference.predict import classify_each
-from ..models.hardware import Device, describe_hardware, on_device
+from .result import Result
+from .run_fold import FoldJob
+from .summary import RESULT_FILES
+from ..models.hardware import Device, on_device
 from ..recipes.recipe import Recipe, Settings
 from ..recipes.train import fit_examples, get_recipe
-from ..splits.folds import Split, testable_folds
-from ..tables.tidy import clips_in
+from ..splits.folds import testable_folds
+from ..tables.tidy import clips_in, task_name
 
-# %% ../../nbs/api/evaluation/audit.ipynb #2f3aa4a9
-def _leaky_arm(recipe: Recipe, split: Split, seconds: Mapping[Clip, float], seed: int) -> dict[str, float]:
+# %% ../../nbs/api/evaluation/audit.ipynb #54c5ce70
+def _leaky_arm(job: FoldJob) -> dict[str, float]:
+    recipe, split, seed = job.recipe, job.split, job.seed
     clips = pd.concat([split.train, split.test, split.left_out])
     examples = examples_of(clips, recipe.views.train)
     order = np.random.default_rng([seed, abs(int(split.test.fold.iloc[0]))]).permutation(len(examples))
     test, train = ([examples[i] for i in part] for part in np.split(order, [len(split.test) * len(recipe.views.train)]))
-    model, _ = fit_examples(recipe, train, seconds, seed=seed, what="Leaky split")
-    answers = classify_each(model, ((example.label, [example.array()]) for example in test))
-    right = np.concatenate([np.array(model.classes)[found.argmax(1)] == label for label, found in answers])
+    model, _ = fit_examples(recipe, train, job.seconds, job.task, seed=seed, what="Leaky split")
+    verdicts = model.verdicts((example.label, example.array()) for example in test)
+    right = [
+        said == label
+        for label, verdict in verdicts
+        for said in model.task.decide(verdict.by_example, model.classes).predicted
+    ]
     trained, recording = {example.clip for example in train}, dict(zip(clips_in(clips), clips.group, strict=True))
     heard = {recording[clip] for clip in trained}
     return {
-        "leaky_accuracy": float(right.mean()),
+        "leaky_accuracy": float(np.mean(right)),
         "clip_trained_on": float(np.mean([example.clip in trained for example in test])),
         "recording_trained_on": float(np.mean([recording[example.clip] in heard for example in test])),
     }
 
-
+# %% ../../nbs/api/evaluation/audit.ipynb #02ac217a
 @dataclass(frozen=True, repr=False)
 class Audit:
     "A recipe's score on a leaky split, beside its honest result."
@@ -84,7 +89,7 @@ class Audit:
             [*(f"{name + ':':27}{score:6.1%}" for name, score in self.scores.items()), leak, *self.honest.notes]
         )
 
-
+# %% ../../nbs/api/evaluation/audit.ipynb #678a3379
 def audit(
     clips: Any,  # Anything that `load_clips` takes
     recipe: str | Recipe = "na2",
@@ -99,17 +104,18 @@ def audit(
     method = get_recipe(recipe, **settings)
     folder = None if out is None else OutFolder(out, ["audit.json", "audit.png", *RESULT_FILES])
     table = load_clips(clips)
-    splits = choose_splits(table, testable_folds(table)[0] if folds is None else folds)
+    require(task_name(table) != "events", "The data of an audit", "labelled clips", "events")
     with on_device(device):
-        pairs, seconds = prepare_folds(table, [method], splits)
-        done = tuple(run_fold(*pair, seconds, seed, folder.private if folder else None) for pair in pairs)
-        leaky = pd.DataFrame([_leaky_arm(*pair, seconds, seed) for pair in pairs]).mean().to_dict()
-        found = Audit(**leaky, honest=Result(done, to_json(method), int(seed), describe_hardware()))
+        chosen = testable_folds(table)[0] if folds is None else folds
+        jobs = plan_folds(table, [method], chosen, seed, keep_in=folder.private if folder else None)
+        [honest_result] = run_jobs(table, [method], jobs, None)
+        leaky = pd.DataFrame(list(map(_leaky_arm, jobs))).mean().to_dict()
+    found = Audit(**leaky, honest=honest_result)
     if folder:
         honest = {
             "honest_accuracy": found.honest.accuracy,
             "honest_example_accuracy": found.honest.metrics["example_accuracy"],
         }
         own = {"audit.png": png(found.plot()), "audit.json": stored_json("audit", 1, leaky | honest)}
-        folder.write(found.honest.files() | own)
+        folder.write(dict.fromkeys(RESULT_FILES) | found.honest.files() | own)
     return found

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['paired_p_value', 'Comparison', 'compare']
 
-# %% ../../nbs/api/evaluation/compare.ipynb #7a31c438
+# %% ../../nbs/api/evaluation/compare.ipynb #59961d37
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,20 +14,23 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from ..core.errors import require
 from ..core.files import OutFolder, distinct
 from ..core.plots import png
+from ..datasets.clips import load_clips
 from .cross_validate import run_recipes
 from .plots import plot_accuracies
 from .result import Result
 from ..models.hardware import Device, on_device
 from ..recipes.recipe import Recipe, Settings
-from ..recipes.train import get_recipe
+from ..recipes.train import find_recipe
 from ..tables.spreadsheet import to_csv
+from ..tables.tidy import task_name
 
-# %% ../../nbs/api/evaluation/compare.ipynb #5ec35213
-def paired_p_value(first: Sequence[bool], second: Sequence[bool], groups: Sequence[str]) -> float:
+# %% ../../nbs/api/evaluation/compare.ipynb #6f439fb3
+def paired_p_value(first: ArrayLike, second: ArrayLike, groups: Sequence[str]) -> float:
     "The two-sided sign-flip test of whether two lists of right and wrong answers differ, by recording."
     from scipy.signal import fftconvolve
     from scipy.stats import binom
@@ -41,28 +44,33 @@ def paired_p_value(first: Sequence[bool], second: Sequence[bool], groups: Sequen
     totals = 2 * np.arange(len(chances)) - differences.abs().sum()
     return float(np.clip(chances[np.abs(totals) >= abs(differences.sum())].sum(), 0, 1))
 
-# %% ../../nbs/api/evaluation/compare.ipynb #27582e1d
+# %% ../../nbs/api/evaluation/compare.ipynb #47fb6007
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
     "The results of several recipes on the same folds. It shows as a table."
 
     results: dict[str, Result]
 
+    @property
+    def headline(self) -> str:
+        "The name of the score: `accuracy`, or `mean_average_precision`."
+        return next(iter(self.results.values())).task.headline
+
     @cached_property
     def table(self) -> pd.DataFrame:
-        "A row for each recipe: accuracy, its standard deviation over the folds, time, and the test against the best."
-        right = {name: r.predictions.label == r.predictions.predicted for name, r in self.results.items()}
+        "A row for each recipe: its score, the standard deviation over the folds, time, and the test against the best."
+        right = {name: result.task.credit(result.answers) for name, result in self.results.items()}
         rows = {
             name: {
-                "accuracy": result.accuracy,
-                "spread": result.fold_metrics.accuracy.std(),
+                self.headline: result.score,
+                "spread": result.fold_metrics[self.headline].std(),
                 "example_accuracy": result.metrics["example_accuracy"],
                 "seconds": result.metrics["seconds"],
             }
             for name, result in self.results.items()
         }
         table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("recipe")
-        best = table.accuracy.idxmax()
+        best = table[self.headline].idxmax()
         groups = self.results[best].predictions.group
         p = pd.Series(
             {n: paired_p_value(right[n], right[best], groups) for n in right if n != best}, dtype=float
@@ -74,11 +82,10 @@ class Comparison:
         return table
 
     def plot(self) -> Any:
-        "Accuracy, with a dot for each fold. Recipes that are clearly worse than the best are grey."
-        scores = {name: list(result.fold_metrics.accuracy) for name, result in self.results.items()}
-        return plot_accuracies(
-            scores, ["lightgrey" if verdict == "worse" else "skyblue" for verdict in self.table.verdict]
-        )
+        "The scores, with a dot for each fold. Recipes that are clearly worse than the best are grey."
+        scores = {name: list(result.fold_metrics[self.headline]) for name, result in self.results.items()}
+        colours = ["lightgrey" if verdict == "worse" else "skyblue" for verdict in self.table.verdict]
+        return plot_accuracies(scores, colours, self.headline)
 
     def __repr__(self) -> str:
         return self.table.round(3).to_string()
@@ -86,11 +93,12 @@ class Comparison:
     def _repr_html_(self) -> str:
         return self.table.round(3).to_html(na_rep="")
 
-
+# %% ../../nbs/api/evaluation/compare.ipynb #de56c5cf
 def compare(
     clips: Any,  # Anything that `load_clips` takes
     recipes: Iterable[str | Recipe],
     *,
+    task: str | None = None,  # "single" or "multi". It follows from the data by default
     folds: int | Iterable[int] | None = None,
     seed: int = 0,
     out: str | Path | None = None,  # A folder for the table and the plot. A run that was stopped resumes from it
@@ -99,10 +107,14 @@ def compare(
     **settings: Unpack[Settings],  # Each goes to the recipes that have a use for it
 ) -> Comparison:
     "Cross-validate `recipes` on the same folds."
-    methods = [get_recipe(recipe) for recipe in ([recipes] if isinstance(recipes, str) else recipes)]
+    methods = [find_recipe(recipe) for recipe in ([recipes] if isinstance(recipes, str) else recipes)]
     require(bool(methods), "recipes", "at least one recipe", recipes)
     methods = [m.changed({k: v for k, v in settings.items() if m.accepts(k)}) for m in methods]  # type: ignore[arg-type]
     folder = None if out is None else OutFolder(out, ["comparison.csv", "comparison.png"])
+    clips = load_clips(clips, task=task)
+    require(
+        task_name(clips) != "events", "The data of a comparison", "labelled clips. For events, run cv on each", "events"
+    )
     with on_device(device):
         results = run_recipes(clips, methods, folds, seed, folder.private.absolute() if folder else None, n_jobs)
     comparison = Comparison(dict(zip(distinct([method.name for method in methods]), results, strict=True)))

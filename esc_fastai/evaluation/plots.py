@@ -33,7 +33,7 @@ def plot_confusion(matrix: pd.DataFrame) -> Any:
     ax.set(xlabel="predicted", ylabel="label")
     return figure
 
-# %% ../../nbs/api/evaluation/plots.ipynb #62e9342a
+# %% ../../nbs/api/evaluation/plots.ipynb #775bd75a
 def plot_losses(histories: Mapping[int, Sequence[dict]]) -> Any:
     "Each fold's training and validation loss by epoch. Dotted lines part the phases."
     figure, axes = new_figure(8, 2.8, columns=2)
@@ -53,8 +53,8 @@ def plot_losses(histories: Mapping[int, Sequence[dict]]) -> Any:
     axes[0].legend(fontsize=8, frameon=False)
     return figure
 
-
-def plot_accuracies(scores: Mapping[str, Sequence[float]], colours: Sequence[str]) -> Any:
+# %% ../../nbs/api/evaluation/plots.ipynb #5426fffd
+def plot_accuracies(scores: Mapping[str, Sequence[float]], colours: Sequence[str], name: str = "accuracy") -> Any:
     "A bar for the mean of each list of accuracies, and a dot for each value if there are several."
     figure, ax = new_figure(7, 0.9 + 0.3 * len(scores))
     for row, (values, colour) in enumerate(zip(scores.values(), colours, strict=True)):
@@ -64,5 +64,5 @@ def plot_accuracies(scores: Mapping[str, Sequence[float]], colours: Sequence[str
         if len(percent) > 1:
             ax.plot(percent, np.full(len(percent), row), "k.", markersize=4, clip_on=False)
     name_ticks(ax.yaxis, scores, limit=60)
-    ax.set(xlim=(0, 100), ylim=(len(scores) - 0.5, -0.5), xlabel="accuracy (%)")
+    ax.set(xlim=(0, 100), ylim=(len(scores) - 0.5, -0.5), xlabel=f"{name.replace('_', ' ')} (%)")
     return figure

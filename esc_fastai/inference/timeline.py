@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['events', 'audacity_labels', 'plot_timeline', 'save_timelines']
 
-# %% ../../nbs/api/inference/timeline.ipynb #c7de2505
+# %% ../../nbs/api/inference/timeline.ipynb #e26760cc
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,17 @@ import pandas as pd
 
 from ..core.errors import require
 from ..core.files import OutFolder, distinct, safe_name
-from ..core.plots import name_ticks, new_figure, png
-from .predict import SILENT
+from ..core.plots import name_ticks, new_figure, plain_text, png
+from .event_files import audacity_text
+from .predict import OTHER, SILENT
+from ..tables.labels import names_in
 from ..tables.spreadsheet import to_csv
 
-# %% ../../nbs/api/inference/timeline.ipynb #9747b7f4
+# %% ../../nbs/api/inference/timeline.ipynb #c9bee9e0
 def events(predictions: pd.DataFrame) -> pd.DataFrame:
     "The rows of `SoundModel.predict`, with neighbouring windows of one class joined and their confidence averaged."
     table = predictions[["path", "start", "end", "predicted", "confidence"]].reset_index(drop=True)
+    table["predicted"] = [", ".join(names_in(label)) or OTHER for label in table.predicted]
     before = table.shift()
     touches = (table.path == before.path) & (table.start <= before.end + 1e-3) & (table.start > before.start)
     middle = ((table.start + before.end) / 2).where(touches)
@@ -30,24 +33,25 @@ def events(predictions: pd.DataFrame) -> pd.DataFrame:
     joined = runs.agg({"path": "first", "start": "first", "end": "last", "predicted": "first", "confidence": "mean"})
     return joined.reset_index(drop=True)
 
-
+# %% ../../nbs/api/inference/timeline.ipynb #27ff89af
 def _events_of_one(predictions: pd.DataFrame) -> pd.DataFrame:
     require(
         predictions.path.nunique() == 1, "A timeline", "of one recording", f"{predictions.path.nunique()} recordings"
     )
+    if "predicted" not in predictions:
+        return predictions.rename(columns={"label": "predicted"}).reset_index(drop=True)
     return events(predictions)
 
 
 def audacity_labels(predictions: pd.DataFrame) -> str:
     "One recording's events, as the text that Audacity reads with File, Import, Labels."
-    rows = _events_of_one(predictions).itertuples()
-    return "".join(f"{row.start:.6f}\t{row.end:.6f}\t{' '.join(row.predicted.split())}\n" for row in rows)
+    return audacity_text(_events_of_one(predictions).rename(columns={"predicted": "label"}))
 
 
 def plot_timeline(predictions: pd.DataFrame) -> Any:
     "One recording's events, a row for each class. Paler bars are less certain."
     found = _events_of_one(predictions)
-    labels = sorted(set(found.predicted), key=lambda label: (label == SILENT, label))
+    labels = sorted(set(found.predicted), key=lambda label: (label in (SILENT, OTHER), label))
     unit, name = (60, "minutes") if found.end.max() > 600 else (1, "seconds")
     figure, ax = new_figure(9, 1 + 0.25 * len(labels))
     for row, label in enumerate(labels):
@@ -56,12 +60,12 @@ def plot_timeline(predictions: pd.DataFrame) -> Any:
         ax.broken_barh(
             bars,
             (row - 0.4, 0.8),
-            facecolors="grey" if label == SILENT else "C0",
+            facecolors="grey" if label in (SILENT, OTHER) else "C0",
             alpha=0.2 + 0.8 * own.confidence.fillna(0.3).clip(0, 1).values,
         )
     name_ticks(ax.yaxis, labels)
     ax.set(xlabel=name, xlim=(found.start.min() / unit, found.end.max() / unit), ylim=(len(labels) - 0.5, -0.5))
-    ax.set_title(Path(found.path[0]).name, parse_math=False)
+    ax.set_title(Path(found.path[0]).name, **plain_text(found.path[0]))
     return figure
 
 
