@@ -1,6 +1,7 @@
 """The site, the report and the widgets in headless Chromium. `make browser` runs this, after building the site."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -14,9 +15,10 @@ from urllib.parse import unquote, urlsplit
 
 import nbformat
 import pytest
+from helpers import scene, tone, write
 from playwright.sync_api import expect, sync_playwright
 
-from esc_fastai.all import cross_validate, load_clips, synthetic_folder
+from esc_fastai.all import cross_validate, evaluate, load_clips, synthetic_folder, train
 
 ROOT = Path(__file__).parents[1]
 SITE, SHOTS = ROOT / "_docs", ROOT / "build" / "screenshots"
@@ -53,31 +55,55 @@ def test_the_site(page, width):
         assert_whole(page)
         links |= {(name, link) for link in page.evaluate("[...document.querySelectorAll('a[href]')].map(a => a.href)")}
         anchors[name] = {"", *page.evaluate("[...document.querySelectorAll('[id]')].map(each => each.id)")}
-        if not name.startswith("api/") or path.stem == "probe":
+        if not name.startswith("api/") or path.stem in ("cross_validate", "model"):
             page.screenshot(path=SHOTS / f"{path.stem}-{width}.png", full_page=True)
     targets = [(name, urlsplit(link)) for name, link in links if link.startswith(home)]
+    anchors |= {f"downloads/{file.name}": {""} for file in SITE.glob("downloads/*")}
     broken = [(n, to) for n, to in targets if unquote(to.fragment) not in anchors.get(to.path[1:] or "index.html", ())]
     assert len(anchors) > 50 and broken == []
+    offered = {
+        to.path.rpartition(".")[2] for name, to in targets if name == "tutorials/leaks.html" and "downloads" in to.path
+    }
+    assert offered == {"whl", "ipynb"}
 
-    page.goto(home)
-    page.locator("#quarto-search button").click()
-    page.locator(".aa-Input").fill("Audacity")
-    expect(page.locator(".search-result-doc").first).to_be_visible()
+    page.goto(f"{home}/guide/speed.html")
+    page.evaluate("document.querySelector('main table').scrollLeft = 300")
+    assert page.locator("main table tbody tr > :first-child").first.bounding_box()["x"] >= 0
+
+    for name in ("load_clips", "train", "Mel", "cross_validate", "Review", "check"):
+        page.goto(home)
+        page.locator("#quarto-search button").click()
+        page.locator(".aa-Input").fill(name)
+        expect(page.locator("a.search-result-link").first).to_have_attribute("href", re.compile(f"#{name}$"))
+    page.goto(f"{home}/api/evaluation/cross_validate.html")
+    lead = page.locator("#cross_validate").inner_text()
+    assert "epochs" in lead and "<class" not in lead and "import " not in lead
     server.shutdown()
     assert page.errors == []
 
 
-def test_the_report_with_fifty_long_names(page, tmp_path):
-    clips = load_clips(synthetic_folder(tmp_path / "sounds", per_class=25))
-    clips["label"] = [f"A class with quite a long name, which is <number> {i // 3}" for i in range(len(clips))]
-    cross_validate(clips, "conv1d", epochs=3, out=tmp_path)
+@pytest.mark.filterwarnings("error:Glyph")
+@pytest.mark.parametrize("task", ["single", "multi", "events"])
+def test_the_reports(page, tmp_path, task):
+    clips = load_clips(synthetic_folder(tmp_path / "sounds", per_class=25 if task == "single" else 8))
+    if task == "single":
+        clips["label"] = [f"A class with quite a long name, which is <number> {i // 3}" for i in range(len(clips))]
+        cross_validate(clips, "conv1d", epochs=3, out=tmp_path)
+    elif task == "multi":  # Needs a font with Japanese letters, such as fonts-noto-cjk
+        clips["label"] = [[label, "鳥の声"] if i % 3 else [label] for i, label in enumerate(clips.label)]
+        cross_validate(clips, "conv1d", epochs=10, out=tmp_path)
+    else:
+        write(tmp_path / "night" / "yard.wav", scene([("siren", 3), ("beep", 9), ("knock", 15)]))
+        (tmp_path / "night" / "yard.txt").write_text("3\t4.5\tsiren\n12\t13.5\tbeep\n15\t16.5\tknock\n")
+        evaluate(train(clips.replace("wind", "background"), "mean-forest"), tmp_path / "night").save(tmp_path)
     page.context.set_offline(True)
     for width in (1280, 390):
         page.set_viewport_size({"width": width, "height": 900})
         page.goto((tmp_path / "report.html").as_uri())
         assert_whole(page)
+        assert page.locator("dt").all_inner_texts()[:4] == ["Data", "Model", "Score", "Reasons for doubt"]
         page.wait_for_function(AUDIO_LOADS, arg=page.locator("audio").first.element_handle())
-        page.screenshot(path=SHOTS / f"report-{width}.png", full_page=True)
+        page.screenshot(path=SHOTS / f"report-{task}-{width}.png", full_page=True)
     assert page.errors == []
 
 
@@ -85,7 +111,8 @@ NOTEBOOK = """from esc_fastai.all import *
 clips = load_clips("sounds")
 model = train(clips[clips.fold != 1], "quick")
 tested = clips[clips.fold == 1].replace({"label": {"engine": "wind", "knock": "wind", "siren": "beep"}})
-display(Explorer(clips), Mistakes(model, tested), TryIt(model))"""
+display(Explorer(clips), Mistakes(model, tested), TryIt(model), Review(model, "sounds/chirp"))"""
+BUSY = "import time; time.sleep(5)"
 
 
 @pytest.fixture
@@ -93,7 +120,8 @@ def lab(tmp_path):
     synthetic_folder(tmp_path / "sounds", per_class=5)
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     nbformat.write(
-        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(NOTEBOOK)], metadata=kernel), tmp_path / "a.ipynb"
+        nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, [NOTEBOOK, BUSY])), metadata=kernel),
+        tmp_path / "a.ipynb",
     )
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -110,13 +138,16 @@ def lab(tmp_path):
 
 
 def test_the_widgets_in_jupyterlab(lab, page, tmp_path):
-    page.set_viewport_size({"width": 1150, "height": 1900})
+    page.set_viewport_size({"width": 1150, "height": 2900})
     page.goto(lab)
     expect(page.get_by_text("| Idle")).to_be_visible()
     page.locator(".jp-Notebook .cm-content").first.click()
     page.keyboard.press("Control+Enter")
-    explorer, mistakes, try_it = (page.locator(".jp-OutputArea-output .widget-vbox").nth(i) for i in range(3))
-    expect(try_it).to_be_visible()
+    explorer, mistakes, try_it, review = (page.locator(".jp-OutputArea-output .widget-vbox").nth(i) for i in range(4))
+    expect(review).to_be_visible()
+    assert not page.locator(
+        "[data-mime-type='application/vnd.jupyter.stderr']", has_text=re.compile(r"jit|^\s*$")
+    ).count()
 
     for control, choice in [("Class", "siren"), ("View", "M-NC"), ("Augment", "white noise")]:
         before = explorer.locator("img").get_attribute("src")
@@ -125,18 +156,33 @@ def test_the_widgets_in_jupyterlab(lab, page, tmp_path):
 
     mistakes.get_by_text("Next").click()
     expect(mistakes).to_contain_text("2 of ")
-    mistakes.get_by_label("Label").select_option(label="siren")
-    mistakes.get_by_text("Save labels").click()
-    expect(mistakes).to_contain_text("Labels changed: 1")
-    assert "siren" in set(load_clips(tmp_path / "corrected.csv").label)
+    page.locator(".jp-Notebook .cm-content").nth(1).click()
+    page.keyboard.press("Control+Enter")  # All that follows happens while the kernel is busy
+    for label in ("chirp", "knock", "siren"):
+        mistakes.get_by_label("Label", exact=True).select_option(label=label)
+    mistakes.get_by_label("Table").clear()
+    mistakes.get_by_label("Table").press_sequentially("better.csv")
+    mistakes.get_by_role("button", name="Save labels").click()
+    expect(mistakes).to_contain_text("Updated better.csv")
+    assert "siren" in set(load_clips(tmp_path / "better.csv").label) and not list(tmp_path.glob("b"))
     mistakes.get_by_text("Previous").click()
     expect(mistakes).to_contain_text("1 of ")
 
-    with page.expect_file_chooser() as chooser:
-        try_it.get_by_text("Choose a sound").click()
-    chooser.value.set_files(tmp_path / "sounds" / "siren" / "siren-00.wav")
-    expect(try_it).to_contain_text("siren-00.wav: siren")
+    for path, answer in [
+        (write(tmp_path / "long.wav", tone(300, 130, 44100)), "long.wav is over 10 MB"),
+        (tmp_path / "sounds" / "siren" / "siren-00.wav", "siren-00.wav: siren"),
+    ]:
+        with page.expect_file_chooser() as chooser:
+            try_it.get_by_text("Choose a sound").click()
+        chooser.value.set_files(path)
+        expect(try_it).to_contain_text(answer)
 
-    for name, widget in [("explorer", explorer), ("mistakes", mistakes), ("try_it", try_it)]:
+    for number, button in enumerate(["Accept", "Reject"], 2):
+        review.get_by_role("button", name=button).click()
+        expect(review).to_contain_text(re.compile(rf"{number} of \d+: "))
+    review.get_by_role("button", name="Save labels").click()
+    expect(review).to_contain_text("Saved reviewed.csv, with 2 rows")
+
+    for name, widget in [("explorer", explorer), ("mistakes", mistakes), ("try_it", try_it), ("review", review)]:
         page.wait_for_function(AUDIO_LOADS, arg=widget.locator("audio").element_handle())
         widget.screenshot(path=SHOTS / f"{name}.png")

@@ -5,25 +5,28 @@
 # %% auto #0
 __all__ = ['Explorer']
 
-# %% ../../nbs/api/widgets/explorer.ipynb #9c6a9f11
-from pathlib import Path
+# %% ../../nbs/api/widgets/explorer.ipynb #8e3eed68
 from typing import Any
 
 import ipywidgets
 
 from ..audio.augment import BackgroundNoise, Gain, PitchShift, TimeShift, TimeStretch, WhiteNoise
 from ..audio.load import load_audio
-from ..audio.steps import ReduceNoise, Step
+from ..audio.roughen import Roughen
+from ..audio.steps import ReduceNoise, Step, Trim
 from ..core.plots import new_figure
-from ..data.examples import checked_duration
+from ..core.values import walk
+from ..data.examples import checked_duration, parts_of
 from ..datasets.clips import read_clips
 from ..features.feature import Evaluator
-from ..images.named import VIEWS
-from ..images.picture import Picture
+from ..images.named import VIEWS, as_scheme
+from ..images.picture import Picture, palette
+from ..images.view import Tile, View
+from ..tables.labels import classes_of, names_in
 from ..tables.tidy import clips_in
-from .panel import Panel, row
+from .panel import Panel, clip_name, row
 
-# %% ../../nbs/api/widgets/explorer.ipynb #8002585c
+# %% ../../nbs/api/widgets/explorer.ipynb #2634870d
 _STEPS: dict[str, tuple[Step, ...]] = {
     "none": (),
     "slower (rate 0.8)": (TimeStretch(0.8),),
@@ -34,21 +37,44 @@ _STEPS: dict[str, tuple[Step, ...]] = {
     "background noise (10 dB)": (BackgroundNoise(10),),
     "quieter (12 dB)": (Gain(-12),),
     "later (0.5 s)": (TimeShift(0.5),),
+    "a poorer device": (Roughen(),),
     "noise reduction": (ReduceNoise(),),
 }
 
 
-class Explorer(Panel):
-    "A widget for the clips of anything that `load_clips` takes."
+def _figure_and_sound(view: View, evaluator: Evaluator) -> tuple:
+    tile = next(part for part in walk(view) if isinstance(part, Tile))
+    trim = (Trim(view.trim),) if isinstance(view, Picture) and view.trim is not None else ()
+    heard, examples = evaluator.waveform(tile.feature.sr, (*trim, *tile.steps)), parts_of(view.render(evaluator))[0]
+    figure, (wave, image) = new_figure(8, 2.2, columns=2)
+    heard.show(wave)
+    if isinstance(view, Picture):
+        image.imshow(palette(view.cmap)[examples[0]])
+    elif examples.dtype == "uint8":
+        image.imshow(examples[0], "gray", aspect="auto")
+    else:
+        image.imshow(
+            examples[0] if examples.shape[2] > 1 else examples[..., 0].T, "magma", aspect="auto", origin="lower"
+        )
+    image.set(xticks=[], yticks=[], xlabel="what the model sees")
+    return figure, heard
 
-    def __init__(self, clips: Any, view: Picture | None = None) -> None:
+# %% ../../nbs/api/widgets/explorer.ipynb #d1234463
+class Explorer(Panel):
+    "A widget for looking at clips, and listening to them."
+
+    def __init__(
+        self,
+        clips: Any,  # Anything that `load_clips` takes
+        view: Any = "LM",  # A name, a feature, a view, a list of them or a `Scheme`
+    ) -> None:
         super().__init__()
-        self.clips = read_clips(clips)
-        named = {name: each for name, each in VIEWS.items() if isinstance(each, Picture)}
-        self.label = ipywidgets.Dropdown(description="Class", options=sorted(set(self.clips.label)))
+        self.clips, own = read_clips(clips), as_scheme(view or "LM").train
+        named: dict[View, str] = {each: name for name, each in VIEWS.items() if isinstance(each, Picture)}
+        views = [(named.get(each, each.name), each) for each in dict.fromkeys([*own, *named])]
+        self.label = ipywidgets.Dropdown(description="Class", options=classes_of(self.clips.label))
         self.clip = ipywidgets.Dropdown(description="Clip", options=self._of_class())
-        options = list((({"yours": view} if view else {}) | named).items())
-        self.view = ipywidgets.Dropdown(description="View", options=options, value=view or named["LM"])
+        self.view = ipywidgets.Dropdown(description="View", options=views, value=own[0])
         self.steps = ipywidgets.Dropdown(description="Augment", options=list(_STEPS.items()))
         self.children = [row(self.label, self.clip), row(self.view, self.steps), self.picture, self.player, self.text]
         self.on_change(lambda: setattr(self.clip, "options", self._of_class()), self.label)
@@ -57,19 +83,15 @@ class Explorer(Panel):
             self._draw()
 
     def _of_class(self) -> list[tuple]:
-        clips = clips_in(self.clips[self.clips.label == self.label.value])
-        return [(str(clip).replace(clip.path, Path(clip.path).name), clip) for clip in clips]
+        clips = clips_in(self.clips[[self.label.value in names_in(label) for label in self.clips.label]])
+        return [(clip_name(clip), clip) for clip in clips]
 
     def _draw(self) -> None:
         if self.clip.value is None:
             self.clip.index = 0
             return
         checked_duration(self.clip.value)
-        sound, view = load_audio(self.clip.value), self.view.value.after(*self.steps.value)
-        heard = Evaluator(sound).waveform(view.tiles()[0][0].feature.sr, self.steps.value)
-        figure, (wave, image) = new_figure(8, 2.2, columns=2)
-        heard.show(wave)
-        image.imshow(view.image(sound))
-        image.set(xticks=[], yticks=[], xlabel="what the network sees")
+        sound = load_audio(self.clip.value)
+        figure, heard = _figure_and_sound(self.view.value.after(*self.steps.value), Evaluator(sound))
         self.present(figure, heard)
-        self.say(f"{sound.duration:.2f} s at {sound.sr} Hz")
+        self.say(f"{heard.duration:.2f} s at {heard.sr} Hz, from a clip of {sound.duration:.2f} s at {sound.sr} Hz")

@@ -5,97 +5,120 @@
 # %% auto #0
 __all__ = ['Mistakes']
 
-# %% ../../nbs/api/widgets/mistakes.ipynb #d53406b5
+# %% ../../nbs/api/widgets/mistakes.ipynb #61e70e7e
 from pathlib import Path
 from typing import Any
 
 import ipywidgets
+import pandas as pd
 
 from ..audio.load import Clip, load_audio
-from ..core.disk import write_atomic
+from ..audio.sound import Sound
 from ..core.errors import require
-from ..core.files import refuse_overwrite
 from ..datasets.clips import read_clips
-from ..evaluation.result import Result
+from ..evaluation.page import loudest_start
+from ..evaluation.report import label_words
+from ..evaluation.result import load_result
 from ..evaluation.score import evaluate
+from ..evaluation.summary import Summary
 from ..inference.attention import plot_attention
-from ..inference.model import SoundModel
-from ..tables.spreadsheet import to_csv
+from ..inference.load import as_model
+from ..tables.labels import Label, classes_of, names_in
 from ..tables.tidy import clips_in
-from .panel import Panel, row
+from .editor import Editor
+from .panel import clip_name
 
-# %% ../../nbs/api/widgets/mistakes.ipynb #6c95fa1e
-class Mistakes(Panel):
-    "A widget for the mistakes of a `SoundModel` or a learner on `clips`, or for those of a `Result`."
+# %% ../../nbs/api/widgets/mistakes.ipynb #9f7b8396
+def _model_and_result(source: Any, clips: Any) -> tuple[Any, Any]:
+    is_saved_result = isinstance(source, str | Path) and Path(source, "results.json").expanduser().exists()
+    if is_saved_result and (clips is None or not Path(source, "model.json").expanduser().exists()):
+        source = load_result(source)
+    if isinstance(source, Summary):
+        return None, source
+    require(clips is not None, "clips", "given with a model", clips)
+    return (model := as_model(source)), evaluate(model, clips)
 
-    def __init__(self, source: Any, clips: Any = None) -> None:
-        super().__init__()
-        if isinstance(source, Result):
-            self.model, result = None, source
-        else:
-            require(clips is not None, "clips", "given with a model", clips)
-            self.model = source if isinstance(source, SoundModel) else SoundModel.from_learner(source)
-            result = evaluate(self.model, clips)
-        tested = result.predictions.drop(columns=["predicted", "confidence"])
-        self.clips = tested if clips is None else read_clips(clips)
+# %% ../../nbs/api/widgets/mistakes.ipynb #08622aaa
+class Mistakes(Editor):
+    "A widget for the mistakes of a model or a learner on `clips`, or for those of a `Result`."
+
+    def __init__(
+        self,
+        source: Any,  # A model, a learner or a result, or the folder of a model or a result
+        clips: Any = None,  # Anything that `load_clips` takes. A result's own clips by default
+    ) -> None:
+        super().__init__("corrected.csv")
+        self.model, result = _model_and_result(source, clips)
+        require(hasattr(result, "mistakes"), "source", "about clips. For events, use Review", "events")
+        self.tested = result.predictions.drop(columns=["predicted", "confidence"])
+        self.clips = self.tested if clips is None else read_clips(clips, task=result.task.name)
         self.mistakes, self.probabilities = result.mistakes, result.probabilities
-        self.corrections: dict[Clip, str] = {}
-        self._saved: dict[Path, bytes] = {}
-
-        cells = self.mistakes.groupby(["label", "predicted"]).groups.items()
-        options = [
-            (f"{a} as {b} ({len(rows)})", tuple(rows)) for (a, b), rows in sorted(cells, key=lambda c: -len(c[1]))
-        ]
-        every = (f"all, the worst first ({len(self.mistakes)})", tuple(self.mistakes.index))
-        self.cell = ipywidgets.Dropdown(description="Show", options=[every, *options])
-        self.previous, self.next = ipywidgets.Button(description="Previous"), ipywidgets.Button(description="Next")
-        self.label = ipywidgets.Dropdown(description="Label", options=sorted({*self.clips.label, *self.probabilities}))
-        self.file = ipywidgets.Text("corrected.csv", description="Table")
-        self.save = ipywidgets.Button(description="Save labels")
-        self.position = 0
+        self.given = {
+            clip: label
+            for table in (self.tested, self.clips)
+            for clip, label in zip(clips_in(table), table.label, strict=True)
+        }
+        self.corrections: dict[Clip, Label] = {}
+        self.classes, self._controls = classes_of([*self.clips.label, *self.probabilities]), dict[Clip, Any]()
+        self.cell = ipywidgets.Dropdown(description="Show", options=_confusions(self.mistakes))
+        self.on_change(lambda: self.show(0), self.cell)
         if self.mistakes.empty:
             self.children = [self.text]
-            self.say(f"All {len(tested)} clips were right.")
-            return
-        browsing, correcting = row(self.cell, self.previous, self.next), row(self.label, self.file, self.save)
-        self.children = [browsing, self.picture, self.player, self.text, correcting]
-        self.on_change(lambda: self._show(0), self.cell)
-        self.on_change(lambda: self._show(self.position - 1), self.previous)
-        self.on_change(lambda: self._show(self.position + 1), self.next)
-        self.on_change(lambda: self.corrections.update({self._clip(): self.label.value}), self.label)
-        self.on_change(self._save, self.save)
-        with self.reporting():
-            self._show(0)
+            self.say(f"All {len(self.tested)} clips were right.")
+        else:
+            self.lay_out(self.cell)
 
-    def _row(self) -> Any:
-        return self.mistakes.loc[self.cell.value[self.position]]
+    def _control(self, clip: Clip) -> Any:
+        if clip not in self._controls:
+            kind = ipywidgets.SelectMultiple if isinstance(self.given[clip], tuple) else ipywidgets.Dropdown
+            control = self._controls[clip] = kind(description="Label", options=self.classes, value=self.given[clip])
+            self.on_change(lambda: self._correct(clip, control.value), control)
+        return self._controls[clip]
 
-    def _clip(self) -> Clip:
-        return Clip.of(*self._row()[["path", "start", "end"]])
+    def _correct(self, clip: Clip, label: Label) -> None:
+        self.corrections[clip] = tuple(sorted(label)) if isinstance(label, tuple) else label
+        if self.corrections[clip] == self.given[clip]:
+            del self.corrections[clip]
+        self.edited()
 
-    def _show(self, position: int) -> None:
+    def show(self, position: int) -> None:
         self.position = position % len(self.cell.value)
-        mistake, clip = self._row(), self._clip()
-        self.label.value = self.corrections.get(clip, mistake.label)
-        self.present(plot_attention(self.model, clip, mistake.predicted), load_audio(clip))
-        likeliest = self.probabilities.loc[mistake.name].nlargest(3).items()
+        row = self.cell.value[self.position]
+        mistake, found = self.mistakes.iloc[row], self.probabilities.loc[self.mistakes.index[[row]]].iloc[0]
+        clip = Clip.of(mistake.path, mistake.start, mistake.end)
+        self.label = self._control(clip)
+        self.choices.children = [self.label]
+        disputed = min(set(names_in(mistake.predicted)) - set(names_in(mistake.label)), default=None)
+        sound = load_audio(clip)
+        heard = Sound(sound.samples[round(loudest_start(sound, 60) * sound.sr) :], sound.sr)
+        self.present(plot_attention(self.model, clip, disputed), heard)
         self.say(
-            f"{self.position + 1} of {len(self.cell.value)}: {str(clip).replace(clip.path, Path(clip.path).name)}",
-            f"Labelled {mistake.label} ({mistake.true_probability:.0%}). The model says "
-            + ", ".join(f"{label} {share:.0%}" for label, share in likeliest),
+            f"{self.position + 1} of {len(self.cell.value)}: {clip_name(clip)}",
+            f"Labelled {label_words(mistake.label)} ({mistake.true_probability:.0%}). The model says "
+            + ", ".join(f"{label} {share:.0%}" for label, share in found.nlargest(3).items()),
         )
 
-    def corrected(self) -> Any:
+    def corrected(self) -> pd.DataFrame:
         "The clip table with the corrections."
-        pairs = zip(clips_in(self.clips), self.clips.label, strict=True)
-        return self.clips.assign(label=[self.corrections.get(clip, label) for clip, label in pairs])
+        lacking = self.corrections.keys() - set(clips_in(self.clips))
+        table = self.clips
+        if lacking:
+            added = self.tested[[clip in lacking for clip in clips_in(self.tested)]]
+            table = pd.concat([table, added.reindex(columns=table.columns)], ignore_index=True)
+        labels = [self.corrections.get(clip, label) for clip, label in zip(clips_in(table), table.label, strict=True)]
+        return table.assign(label=pd.Series(labels, table.index))
 
-    def _save(self) -> None:
-        path, table = Path(self.file.value).expanduser().absolute(), self.corrected()
-        if path.exists() and (path.is_dir() or path.read_bytes() != self._saved.get(path)):
-            refuse_overwrite([path])
-        self._saved[path] = to_csv(table.dropna(axis=1, how="all")).encode()
-        write_atomic(path, self._saved[path])
-        self.say(
-            f"Saved {len(table)} clips to {self.file.value}. Labels changed: {(table.label != self.clips.label).sum()}."
-        )
+    def progress(self) -> str:
+        return f"Labels changed: {len(self.corrections)}."
+
+
+def _confusions(mistakes: pd.DataFrame) -> list[tuple[str, tuple[int, ...]]]:
+    "The choices of what to show, each with the positions of its mistakes."
+    cells: dict[str, list[int]] = {}
+    for position, (label, said) in enumerate(zip(mistakes.label, mistakes.predicted, strict=True)):
+        cells.setdefault(f"{label_words(label)} as {label_words(said)}", []).append(position)
+    commonest = sorted(cells.items(), key=lambda cell: -len(cell[1]))
+    return [
+        (f"{name} ({len(rows)})", tuple(rows))
+        for name, rows in [("all, the worst first", range(len(mistakes))), *commonest]
+    ]

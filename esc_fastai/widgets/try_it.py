@@ -5,34 +5,65 @@
 # %% auto #0
 __all__ = ['TryIt']
 
-# %% ../../nbs/api/widgets/try_it.ipynb #31292678
+# %% ../../nbs/api/widgets/try_it.ipynb #22939110
+import html
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import ipywidgets
 
-from ..audio.load import Clip, load_audio
-from ..core.errors import EscError
+from ..audio.load import load_audio, windows
+from ..core.errors import EscError, refuse_all
 from ..core.files import safe_name
 from ..inference.attention import plot_attention
-from ..inference.model import SoundModel, load_model
+from ..inference.load import as_model
+from ..inference.sources import list_sources
 from ..inference.timeline import events, plot_timeline
-from .panel import Panel
+from .panel import Panel, row
 
-# %% ../../nbs/api/widgets/try_it.ipynb #8fbba262
+# %% ../../nbs/api/widgets/try_it.ipynb #d006757e
+_GUARD = """
+const note = this.parentElement, box = this.closest('.esc-try-it') || document;
+box.addEventListener('click', event => {
+    if (!event.target.closest('.esc-upload')) return;
+    const inputs = HTMLInputElement.prototype;
+    inputs.click = function () {
+        this.addEventListener('change', change => {
+            const file = this.files[0], isTooLarge = file && file.size > 10e6;
+            if (isTooLarge) change.stopImmediatePropagation();
+            note.textContent = isTooLarge ? `${file.name} is over 10 MB, which is more than a notebook can upload. `
+                + 'Copy it beside the notebook, and type its name under File.' : '';
+        }, {capture: true, once: true});
+        HTMLElement.prototype.click.call(this);
+    };
+    setTimeout(() => delete inputs.click);
+}, true);
+"""
+_PIXEL = "data:image/gif;base64,R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw=="  # Loading it starts the guard
+
+# %% ../../nbs/api/widgets/try_it.ipynb #0a7d40e3
 class TryIt(Panel):
-    "A widget for a `SoundModel`, or the folder of one. It starts with the file `sound`, if that is given."
+    "A widget for putting sounds to a model."
 
-    def __init__(self, model: SoundModel | str | Path, sound: str | Path | None = None) -> None:
+    def __init__(
+        self,
+        model: Any,  # A model, its path, or a learner
+        sound: Any = None,  # A file or a `Sound` to start with
+    ) -> None:
         super().__init__()
-        self.model = model if isinstance(model, SoundModel) else load_model(model)
+        self.model = as_model(model)
         self.upload = ipywidgets.FileUpload(description="Choose a sound", layout={"width": "14em"})
-        self.children = [self.upload, self.picture, self.player, self.text]
+        self.file = ipywidgets.Text(description="File", placeholder="or type a path", continuous_update=False)
+        guard = ipywidgets.HTML(f'<img alt="" src="{_PIXEL}" onload="{html.escape(_GUARD)}">')
+        self.add_class("esc-try-it")
+        self.upload.add_class("esc-upload")
+        self.children = [row(self.upload, self.file), guard, self.picture, self.player, self.text]
         self.on_change(self._receive, self.upload)
+        self.on_change(lambda: self._answer(self.file.value.strip() or []), self.file)
         if sound is not None:
             with self.reporting():
-                self._answer(Clip.of(sound))
+                self._answer(sound)
 
     def _receive(self) -> None:
         files: Any = self.upload.value
@@ -41,18 +72,24 @@ class TryIt(Panel):
                 path = Path(folder, safe_name(name))
                 path.write_bytes(file["content"])
                 try:
-                    self._answer(Clip.of(path))
+                    self._answer(path)
                 except EscError as error:
                     raise EscError(str(error).replace(str(path), name)) from None
 
-    def _answer(self, clip: Clip) -> None:
+    def _answer(self, sound: Any) -> None:
+        errors: list[str] = []
+        sources = list_sources(sound, None, errors)
+        refuse_all("Cannot predict", errors if errors or sources else ["no sound was given"])
+        source, name, is_detector = sources[0], Path(sources[0].name).name, self.model.task.name == "events"
         self.say("Listening…")
-        table, name = self.model.predict(clip, probabilities=True), Path(clip.path).name
-        sound = load_audio(clip.path, end=60 if len(table) > 1 else None)
-        if len(table) > 1:
-            self.present(plot_timeline(table), sound)
-            self.say(f"{name}: {len(events(table))} events in {table.end.max():.0f} s. The player has up to a minute.")
+        table = self.model.detect(source.sound) if is_detector else self.model.predict(source.sound, probabilities=True)
+        if is_detector or len(table) > 1:
+            _, start = next(windows(source.blocks(), 60, 60))
+            self.present(plot_timeline(table) if len(table) else plot_attention(None, start), start)
+            count = len(table if is_detector else events(table))
+            self.say(f"{name}: {count} events in {source.duration():.0f} s. The player has up to a minute.")
             return
         likeliest = sorted(zip(table.iloc[0, 5:], self.model.classes, strict=True), reverse=True)[:3]
-        self.present(plot_attention(self.model, sound, likeliest[0][1]), sound)
+        whole = load_audio(source.sound)
+        self.present(plot_attention(self.model, whole, likeliest[0][1]), whole)
         self.say(f"{name}: " + ", ".join(f"{label} {share:.0%}" for share, label in likeliest))
