@@ -14,26 +14,26 @@ TABLE = Path(__file__).parents[1] / "nbs" / "guide" / "figures" / "accuracy.csv"
 URBAN = ["mean-knn", "mean-tree", "mean-forest", "mean-svm", "conv1d"]
 # What keeps the slowest recipes within reach of two CPU cores
 SHORTENED = {
-    "default": {"arch": "densenet121.ra_in1k"},
+    "tuned": {"arch": "densenet121.ra_in1k"},
     "strategy1": {"arch": "densenet121.ra_in1k"},
     "strategy2": {"arch": "densenet121.ra_in1k"},
     "na1": {"arch": "resnet18.a1_in1k", "epochs": 1, "lr": 3e-3, "size": (64, 128)},
     "na2": {"arch": "resnet18.a1_in1k", "epochs": 1, "lr": 3e-3, "size": (64, 128)},
     "eann": {"epochs": 3},
 }
-SEEDS = {"default": [{"seed": 21}, {"seed": 22}]}  # Neither was used in tuning
+GENERAL = ("quick", "default", "audioset")  # general.py has their rows
+SEEDS = {"tuned": [{"seed": 21}, {"seed": 22}]}  # Neither was used in tuning
 
 
 def runs(args):
     if args.esc10:
         clips = load_clips(args.esc10)
-        for name in RECIPES:
+        for name in [name for name in RECIPES if name not in GENERAL]:
             for seed in SEEDS.get(name, [{}]):
                 yield "ESC-10", clips, name, SHORTENED.get(name, {}) | seed
     if args.us8k:
         clips = load_clips(args.us8k).query("fold <= 2")
-        yield "UrbanSound8K", clips, "default", SHORTENED["default"] | SEEDS["default"][0]
-        yield "UrbanSound8K", clips, "quick", {}
+        yield "UrbanSound8K", clips, "tuned", SHORTENED["tuned"] | SEEDS["tuned"][0]
         for name in URBAN:
             for settings in ({}, {"view": "mean-all"}):
                 yield "UrbanSound8K", clips, name, settings

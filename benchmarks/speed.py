@@ -2,11 +2,8 @@
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -17,9 +14,11 @@ import soundfile
 import stock
 import torch
 import torchaudio
+from deployed import detection, one_file
 from PIL import Image
 from spafe.features.gfcc import erb_spectrogram, gfcc
 from spafe.utils.preprocessing import SlidingWindow
+from timing import COMMAND, keep, row, run, timed
 
 import esc_fastai.all as esc
 from esc_fastai.models.hardware import describe_hardware
@@ -27,30 +26,6 @@ from esc_fastai.models.hardware import describe_hardware
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent / "tests"))
 from plain import plain_nbacf  # noqa: E402
-
-COMMAND = Path(sys.executable).with_name("esc-fastai")
-
-
-def timed(work, repeats=1):
-    """The least time of `repeats` runs, each given an empty folder and an empty cache, and the last result."""
-    times = []
-    for _ in range(repeats):
-        folder = Path(tempfile.mkdtemp())
-        os.environ["ESC_FASTAI_CACHE"] = str(folder / "cache")
-        began = time.perf_counter()
-        result = work(folder / "out")
-        times.append(time.perf_counter() - began)
-    return min(times), result
-
-
-def run(*command):
-    return subprocess.run([str(part) for part in command], check=True, capture_output=True, text=True).stdout
-
-
-def row(work, peer, target, theirs, ours, agreement):
-    ratio = theirs / ours
-    figures = {"peer_seconds": round(theirs, 3), "our_seconds": round(ours, 3), "ratio": round(ratio, 1)}
-    return {"work": work, "peer": peer} | figures | {"target": target, "met": ratio >= target, "agreement": agreement}
 
 
 def correlation(pairs, least):
@@ -211,14 +186,20 @@ def start_up(args):
 
 PARTS = {
     part.__name__: part
-    for part in (pictures, log_mel, effects, tonal, auditory, prediction, start_up, strategy2, strategy1)
+    for part in (
+        pictures,
+        log_mel,
+        effects,
+        tonal,
+        auditory,
+        prediction,
+        start_up,
+        detection,
+        one_file,
+        strategy2,
+        strategy1,
+    )
 }
-
-
-def keep(found, path):
-    """Put a row in a CSV file, in place of an earlier one of the same work on the same GPU, or on none."""
-    table = pd.concat([*([pd.read_csv(path)] if path.exists() else []), pd.DataFrame([found])]).fillna({"gpu": ""})
-    table.drop_duplicates(table.columns.intersection(["work", "gpu"]), keep="last").to_csv(path, index=False)
 
 
 def main():

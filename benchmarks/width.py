@@ -16,7 +16,7 @@ import pandas as pd
 import soundfile
 import timm
 from safetensors.torch import save_file
-from speed import COMMAND, keep, run, timed
+from timing import COMMAND, keep, run, timed
 
 import esc_fastai.all as esc
 from esc_fastai.core.work import do_each

@@ -16,11 +16,17 @@ __all__ = ['Average', 'Backbone', 'BackgroundNoise', 'Banded', 'CatCNN', 'Catego
            'export_images', 'get_recipe', 'has_gpu', 'horizontal', 'indoor_clips', 'load_audio', 'load_cat_clips',
            'load_clips', 'load_learner', 'load_model', 'load_result', 'na1', 'na2', 'parent_label', 'picture',
            'plot_attention', 'plot_timeline', 'rerun_paper', 'restyle', 'save_timelines', 'sound_learner', 'synthesize',
-           'synthetic_folder', 'train', 'vertical']
+           'synthetic_folder', 'train', 'vertical', 'Ensemble', 'EventResult', 'LowPass', 'MultiCategoryBlock', 'OTHER',
+           'Review', 'Roughen', 'save_weights']
 
-# %% ../nbs/api/all.ipynb #05091459
+# %% ../nbs/api/all.ipynb #e999c36e
+import warnings
+
+warnings.filterwarnings("ignore", message=r"`torch\.jit\.script` is deprecated")
+
+# %% ../nbs/api/all.ipynb #dd722a0a
 from fastai.callback.mixup import MixUp
-from fastai.data.block import CategoryBlock, DataBlock
+from fastai.data.block import CategoryBlock, DataBlock, MultiCategoryBlock
 from fastai.data.transforms import ColReader, parent_label
 from fastai.interpret import ClassificationInterpretation
 from fastai.learner import Learner, load_learner
@@ -28,8 +34,9 @@ from fastai.metrics import accuracy, error_rate
 
 from .audio.augment import BackgroundNoise, Gain, PitchShift, TimeShift, TimeStretch, WhiteNoise
 from .audio.load import Clip, load_audio
+from .audio.roughen import Roughen
 from .audio.sound import Sound
-from .audio.steps import PreEmphasis, ReduceNoise, Step, Trim
+from .audio.steps import LowPass, PreEmphasis, ReduceNoise, Step, Trim
 from .audio.synth import synthesize
 from .core.errors import EscError, EscWarning
 from .datasets.audioset import cat_segments, load_cat_clips
@@ -38,9 +45,11 @@ from .datasets.clips import load_clips
 from .datasets.export import export_images
 from .datasets.indoor import indoor_clips
 from .datasets.synthetic import synthetic_folder
+from .ensemble.ensemble import Ensemble
 from .evaluation.audit import audit
 from .evaluation.compare import compare
 from .evaluation.cross_validate import cross_validate
+from .evaluation.event_result import EventResult
 from .evaluation.paper import rerun_paper
 from .evaluation.result import Result, load_result
 from .evaluation.score import evaluate
@@ -62,8 +71,9 @@ from .images.picture import horizontal, picture, vertical
 from .images.view import Scheme, View
 from .images.windows import Looped
 from .inference.attention import plot_attention
-from .inference.model import SoundModel, load_model
-from .inference.predict import SILENT
+from .inference.load import load_model
+from .inference.model import SoundModel
+from .inference.predict import OTHER, SILENT
 from .inference.timeline import audacity_labels, events, plot_timeline, save_timelines
 from .models.backbone import Backbone
 from .models.banded import Banded
@@ -75,7 +85,7 @@ from .models.small import EANN, CatCNN, Conv1D
 from .recipes.eann import eann_recipe, eann_table
 from .recipes.recipe import Recipe
 from .recipes.spectrogram import STRATEGY_1, STRATEGY_2
-from .recipes.train import RECIPES, get_recipe, train
+from .recipes.train import RECIPES, get_recipe, save_weights, train
 from .tables.folders import audio_files
 from .training.block import SpectrogramBlock
 from .training.learner import sound_learner
@@ -84,9 +94,10 @@ from .training.schedule import Phase, Schedule
 from .training.transforms import FrequencyMask, TimeCrop, TimeMask, TimeRoll
 from .widgets.explorer import Explorer
 from .widgets.mistakes import Mistakes
+from .widgets.review import Review
 from .widgets.try_it import TryIt
 
-# %% ../nbs/api/all.ipynb #928d9a6a
+# %% ../nbs/api/all.ipynb #704c42c2
 _all_ = [
     "Average", "Backbone", "BackgroundNoise", "Banded", "CatCNN", "CategoryBlock", "Chroma", "Classical",
     "ClassificationInterpretation", "Clip", "ColReader", "Conv1D", "DataBlock", "EANN", "EscError", "EscWarning",
@@ -102,4 +113,5 @@ _all_ = [
     "load_audio", "load_cat_clips", "load_clips", "load_learner", "load_model", "load_result", "na1", "na2",
     "parent_label", "picture", "plot_attention", "plot_timeline", "rerun_paper", "restyle", "save_timelines",
     "sound_learner", "synthesize", "synthetic_folder", "train", "vertical",
+    "Ensemble", "EventResult", "LowPass", "MultiCategoryBlock", "OTHER", "Review", "Roughen", "save_weights",
 ]  # fmt: skip

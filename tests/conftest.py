@@ -64,10 +64,24 @@ def forest(sounds, tmp_path_factory):
     return train(sounds, "mean-forest").save(tmp_path_factory.mktemp("forest"))
 
 
+@pytest.fixture(scope="session")
+def event_clips(tmp_path_factory):
+    """Two classes of event, and a folder of background."""
+    folder = synthetic_folder(tmp_path_factory.mktemp("events"), per_class=8, kinds=["engine", "siren", "wind"])
+    (folder / "wind").rename(folder / "background")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def detector(event_clips, tiny, tmp_path_factory):
+    """The folder of a saved detector."""
+    return train(event_clips, "quick", task="events", **tiny).save(tmp_path_factory.mktemp("detector"))
+
+
 @pytest.fixture
 def cli():
-    def run(*args, code=0):
-        outcome = CliRunner().invoke(main, [str(arg) for arg in args], catch_exceptions=False)
+    def run(*args, code=0, stdin=None):
+        outcome = CliRunner().invoke(main, [str(arg) for arg in args], stdin, catch_exceptions=False)
         assert outcome.exit_code == code, outcome.output
         return outcome
 

@@ -38,3 +38,26 @@ def encode(path, sound, codec, video=False, options=None, layout="mono"):
 
 def flags(settings):
     return [part for key, value in settings.items() if key != "view" for part in (f"--{key}", str(value))]
+
+
+def scene(events, seconds=20, seed=0, sr=16000):
+    """Wind, with a new synthetic sound of 1.5 s for each (kind, start)."""
+    wave = np.resize(synthesize("wind", seed=100 + seed, sr=sr).samples, round(seconds * sr))
+    wave = 0.02 * wave / wave.std()
+    for number, (kind, start) in enumerate(events):
+        sound = synthesize(kind, seed=200 + 10 * seed + number, sr=sr).samples[: round(1.5 * sr)]
+        rest = wave[round(start * sr) :]
+        rest[: len(sound)] += 0.15 * sound[: len(rest)] / sound.std()
+    return Sound(wave.astype(np.float32), sr)
+
+
+def room(seed, seconds=4.0, sr=16000):
+    """Noise with resonances of its own, as every real place and microphone has."""
+    rng = np.random.default_rng(seed)
+    spectrum = np.fft.rfft(rng.normal(size=round(seconds * sr)))
+    octaves = np.log2(np.arange(len(spectrum)) + 1)
+    shape = np.interp(octaves, np.linspace(0, octaves[-1], 200), rng.normal(0, 0.4, 200))
+    wave = np.fft.irfft(spectrum * 10**shape) * np.interp(
+        np.arange(round(seconds * sr)), np.linspace(0, seconds * sr, 25), rng.uniform(0.2, 1, 25)
+    )
+    return Sound((0.3 * wave / np.abs(wave).max()).astype(np.float32), sr)

@@ -134,7 +134,7 @@ def test_streamed_windows_are_slices_of_the_whole(tmp_path_factory, window, hop)
     path = tmp_path_factory.getbasetemp() / "noise.wav"
     if not path.exists():
         write(path, Sound(np.random.default_rng(0).uniform(-1, 1, 600_000), 16000))
-    whole, found = load_audio(path), list(windows(Clip(str(path)), window, hop))
+    whole, found = load_audio(path), list(windows(Clip(str(path)).blocks(), window, hop))
     for start, sound in found:
         first = round(start * 16000)
         assert np.array_equal(sound.samples, whole.samples[first : first + round(window * 16000)])

@@ -1,6 +1,7 @@
 import ast
 import csv
 import io
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -39,9 +40,12 @@ def test_a_label_stays_text(clips, tmp_path, cli):
         ("cv SOUNDS --arch resnet1", "resnet18"),
         ("cv SOUNDS --arch resnet18.a1", "resnet18.a1_in1k"),
         ("cv SOUNDS --folds 9", "one of 1, 2, 3, 4, 5"),
-        ("cv SOUNDS --epochs 0", "epochs must be"),
-        ("cv SOUNDS --bs 1", "bs must be"),
-        ("cv SOUNDS --lr nan", "lr must be"),
+        ("cv SOUNDS --recipe tuned --epochs 0", "epochs must be"),
+        ("cv SOUNDS --recipe tuned --bs 1", "bs must be"),
+        ("cv SOUNDS --recipe tuned --lr nan", "lr must be"),
+        ("cv SOUNDS --task several", "one of single, multi, events"),
+        ("cv SOUNDS --task events --recipe strategy2", "cannot learn events in time"),
+        ("cv SOUNDS --weights my.safetensors", "--recipe tuned"),
         ("cv SOUNDS --view mean-all", "needs a picture"),
         ("cv nowhere", "nowhere: no such file or folder"),
         ("images SOUNDS --cmap magna", "magma"),
@@ -67,8 +71,9 @@ def test_the_demo(tmp_path, cli):
     ("module", "unwanted"),
     [
         ("cli", ["torch", "pandas", "numpy"]),
-        ("data.export", ["fastai", "librosa", "sklearn", "timm"]),
+        ("datasets.export", ["fastai", "librosa", "sklearn", "timm"]),
         ("inference.model", ["fastai"]),
+        ("exporting.runtime", ["torch", "fastai"]),
     ],
 )
 def test_slow_imports_wait(module, unwanted):
@@ -77,12 +82,34 @@ def test_slow_imports_wait(module, unwanted):
 
 
 def test_a_layer_imports_only_from_those_above_it():
-    layers = ["core", "audio", "features", "images", "data", "models", "training", "inference", "recipes", "evaluation"]
-    layers.append("widgets")
+    layers = """core audio features images tables tasks data splits datasets models ensemble detection training
+        inference exporting recipes evaluation widgets""".split()  # noqa: SIM905
+    upwards = set()
     for rank, layer in enumerate(layers):
         for path in (Path(esc_fastai.__file__).parent / layer).glob("*.py"):
             imports = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
             used = {
                 (node.module or "").removeprefix("esc_fastai.").split(".")[0] for node in imports if node.level != 1
             }
-            assert not used & {*layers[rank + 1 :], *(["fastai"] if rank < layers.index("training") else [])}, path
+            upwards |= {(layer, path.stem, each) for each in used & set(layers[rank + 1 :])}
+    assert upwards == {("inference", "model", "exporting"), ("inference", "load", "exporting")}  # Both when called
+
+
+def test_only_the_tasks_turn_scores_into_answers():
+    package = Path(esc_fastai.__file__).parent
+    users = {
+        f"{path.parent.name}/{path.stem}"
+        for path in package.glob("*/*.py")
+        if path.parent.name != "tasks" and re.search(r"(softmax|sigmoid|argmax)\(", path.read_text())
+    }
+    not_of_classes = "audio/sound features/mel features/nbacf features/pitch splits/copies training/schedule"
+    assert users == {*not_of_classes.split(), "models/whisper", "detection/thresholds"}
+
+
+def test_predicting_leaves_the_allocator_alone(forest, sounds):
+    code = "import sys; from esc_fastai.all import *; from esc_fastai.core.work import keep_freed_memory as keep"
+    code += "; load_model(sys.argv[1]).predict(sys.argv[2]); print(keep.cache_info().currsize)"
+    assert (
+        subprocess.run([sys.executable, "-c", code, forest, sounds / "beep"], capture_output=True).stdout.strip()
+        == b"0"
+    )

@@ -28,18 +28,22 @@ from esc_fastai.all import (
     load_model,
     load_result,
     restyle,
+    synthesize,
+    synthetic_folder,
     train,
 )
 from esc_fastai.evaluation.compare import paired_p_value
-from esc_fastai.evaluation.metrics import clip_metrics
+from esc_fastai.models.classical import FittedPipeline
+from esc_fastai.tasks.metrics import clip_metrics
 
 
 @pytest.mark.filterwarnings("ignore")
 @given(st.lists(st.tuples(st.sampled_from("abcd"), st.sampled_from("abce")), min_size=2, max_size=40))
 def test_metrics_equal_scikit_learns(pairs):
     y, p = map(list, zip(*pairs, strict=True))
-    precision, recall, f1, _ = metrics.precision_recall_fscore_support(y, p, average="macro", zero_division=0)
-    negatives = metrics.multilabel_confusion_matrix(y, p)[:, 0]
+    tested = {"labels": sorted(set(y))}
+    precision, recall, f1, _ = metrics.precision_recall_fscore_support(y, p, average="macro", zero_division=0, **tested)
+    negatives = metrics.multilabel_confusion_matrix(y, p, **tested)[:, 0]
     expected = {
         "accuracy": metrics.accuracy_score(y, p),
         "error": metrics.zero_one_loss(y, p),
@@ -123,6 +127,8 @@ def test_every_recipe_trains_saves_loads_and_predicts(clips, tiny, tmp_path, nam
     pd.testing.assert_frame_equal(found, model.predict(clips.path[9::10], probabilities=True))
     np.testing.assert_allclose(found[["beep", "engine", "wind"]].sum(axis=1), 1, atol=1e-5)
     assert loaded.recipe["name"] == name
+    vectors = loaded.embed(clips.path[9::10])
+    assert len(vectors) == 3 and vectors.shape[1] > 3 and np.isfinite(vectors).all()
     assert {path.suffix for path in tmp_path.iterdir()} in ({".json", ".safetensors"}, {".json", ".skops"})
 
 
@@ -130,9 +136,48 @@ def test_a_baseline_equals_librosa_with_scikit_learn(clips):
     means = [librosa.feature.mfcc(y=librosa.load(path)[0], n_mfcc=40).mean(1) for path in clips.path]
     plain = make_pipeline(StandardScaler(), KNeighborsClassifier(3))
     expected = cross_val_predict(plain, means, clips.label, cv=PredefinedSplit(clips.fold), method="predict_proba")
-    np.testing.assert_allclose(
-        cross_validate(clips, "mean-knn").probabilities, expected[clips.fold.argsort(kind="stable")]
-    )
+    np.testing.assert_allclose(cross_validate(clips, "mean-knn").probabilities, expected)
+
+
+def test_rare_classes_and_unequal_folds(tmp_path, monkeypatch):
+    folder = synthetic_folder(tmp_path, per_class=44, kinds=["wind"])
+    clips = pd.DataFrame({"path": sorted(folder.glob("*/*.wav")), "label": [*"a" * 40, *"bbcc"]})
+    clips["fold"] = [*[1] * 24, *[2, 3, 4, 5] * 4, 1, 2, 2, 3]
+    monkeypatch.setattr(FittedPipeline, "probabilities", lambda self, x: np.eye(3)[[0] * len(x)])
+    result = cross_validate(clips, "mean-knn")
+    low, high = result.intervals.loc["balanced_accuracy"]
+    assert low <= result.metrics["balanced_accuracy"] == pytest.approx(1 / 3) and high > 1 / 3
+    assert result.accuracy == 1 - len(result.mistakes) / 44
+    by_fold = (clips.label == "a").groupby(clips.fold).mean().mean()
+    assert result.metrics["accuracy_mean_over_folds"] == pytest.approx(by_fold)
+    assert f"{by_fold:.1%} as the mean over the folds" in result.title
+
+
+def test_a_class_without_test_clips_has_no_recall(forest, tmp_path):
+    for seed, kind in enumerate(["beep", "beep", "wind"]):
+        write(tmp_path / "beep" / f"{seed}.wav", synthesize(kind, seed=80 + seed))
+    result = evaluate(load_model(forest), tmp_path)
+    assert result.metrics["recall"] == result.accuracy < 1
+    assert result.per_class.recall.drop("beep").isna().all()
+
+
+def test_probabilities_join_to_the_users_table(clips, tmp_path):
+    mine = clips.sample(frac=1, random_state=0).set_axis([f"clip {i}" for i in range(30)])
+    for result in (cross_validate(mine, "mean-svm", out=tmp_path), load_result(tmp_path)):
+        joined = mine.join(result.probabilities)
+        assert result.predictions.path.to_dict() == mine.path.to_dict()
+        assert joined[["beep", "engine", "wind"]].idxmax(axis=1).to_dict() == result.predictions.predicted.to_dict()
+    stored = pd.read_csv(tmp_path / "probabilities.csv")
+    assert list(stored.path) == list(mine.path) and list(stored.wind) == pytest.approx(list(joined.wind))
+
+
+def test_kept_folds_load_as_their_average(clips, sounds, tmp_path, cli):
+    cli("cv", sounds, "--recipe", "mean-forest", "--folds", "1,2", "--keep-models", "--out", tmp_path)
+    sound, classes = synthesize("engine", seed=70), ["beep", "engine", "wind"]
+    members = [train(clips[clips.fold != fold], "mean-forest") for fold in (1, 2)]
+    expected = np.mean([member.predict(sound, probabilities=True)[classes] for member in members], 0)
+    for model in (load_model(tmp_path), load_model(load_model(tmp_path).save(tmp_path / "again"))):
+        np.testing.assert_allclose(model.predict(sound, probabilities=True)[classes], expected)
 
 
 def test_compare(clips, tmp_path):
@@ -166,7 +211,7 @@ def test_an_outside_test_set(clips, quick, tmp_path, cli):
     model.save(tmp_path / "model")
     outside.to_csv(tmp_path / "outside.csv")
     cli("evaluate", tmp_path / "model", tmp_path / "outside.csv", "--view", "l2m", "--out", tmp_path / "out")
-    assert load_result(tmp_path / "out").probabilities.equals(plain.probabilities)
+    np.testing.assert_array_equal(load_result(tmp_path / "out").probabilities, plain.probabilities)
     outside.replace("wind", "owl").to_csv(tmp_path / "outside.csv")
     assert "does not know: 'owl'" in cli("evaluate", tmp_path / "model", tmp_path / "outside.csv", code=1).stderr
 
@@ -174,12 +219,12 @@ def test_an_outside_test_set(clips, quick, tmp_path, cli):
 def test_small_and_odd_datasets(clips, quick):
     bare = clips.drop(columns="fold")
     with pytest.warns(EscWarning, match="number of folds is 4"):
-        assert len(cross_validate(bare.iloc[[0, 1, 10, 11]], **quick).folds) == 4
+        assert len(cross_validate(bare.iloc[[0, 1, 10, 11]], "tuned", **quick).folds) == 4
     with pytest.warns(EscWarning, match="no training clip, which count as errors: wind"):
         assert cross_validate(bare[:21], "mean-svm").per_class.recall["wind"] == 0
-    assert train(bare[2:19], **quick, bs=8).classes == ("beep", "engine")  # The last batch would have one clip
+    assert train(bare[2:19], "tuned", **quick, bs=8).classes == ("beep", "engine")  # The last batch would have one clip
     for run in (train, cross_validate):
-        with pytest.raises(EscError, match="two classes"):
+        with pytest.raises(EscError, match=r"too few classes|two classes"):
             run(bare[:10], **quick)
 
 

@@ -17,7 +17,7 @@ import timm
 import torch
 from helpers import flags, write
 
-import esc_fastai.evaluation.cross_validate as cv
+import esc_fastai.evaluation.run_fold as cv
 from esc_fastai.all import (
     VIEWS,
     Backbone,
@@ -57,24 +57,43 @@ def test_format_1_names_of_a_backbones_tensors():
 def test_format_1_results_still_open():
     folder = STORED / "format-1" / "results"
     result, stored = load_result(folder), json.loads((folder / "results.json").read_text())
-    assert result.metrics == pytest.approx({key: stored[key] for key in result.metrics})
+    by_fold = result.fold_metrics.drop(columns=["training_seconds", "seconds"]).mean().to_dict()
+    assert by_fold == pytest.approx({key: stored[key] for key in by_fold})  # Format 1 stored the means over the folds
     table = pd.read_csv(folder / "predictions.csv")
     pd.testing.assert_frame_equal(result.predictions[table.columns], table, check_dtype=False)
     assert len(result.plot_losses().axes[0].lines) == 2
 
 
+@pytest.mark.parametrize("name", ["quick", "multi", "averaged", "detector", "quick.onnx", "detector.onnx"])
+def test_format_2_models_still_open(name):
+    expected = pd.read_csv(STORED / "format-2" / f"{name.removesuffix('.onnx')}.csv")
+    sounds = [synthesize(kind, seed=99) for kind in ("beep", "siren", "wind")]
+    found = load_model(STORED / "format-2" / name).predict(sounds, probabilities=True)
+    np.testing.assert_allclose(found.iloc[:, 5:], expected, atol=0.05)
+
+
+@pytest.mark.parametrize("name", ["multi-results", "event-results"])
+def test_format_2_results_still_open(name):
+    folder = STORED / "format-2" / name
+    result, stored = load_result(folder), json.loads((folder / "results.json").read_text())
+    assert result.metrics == pytest.approx({key: stored[key] for key in result.metrics})
+
+
 def test_a_new_process_knows_every_class_that_a_model_can_name(forest):
-    code = "import esc_fastai.inference.model as m, esc_fastai.core.values as v"
+    code = "import esc_fastai.inference.load as m, esc_fastai.core.values as v"
     code += f"; m.load_model({str(forest)!r}); print(*v._TYPES)"
     known = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    layers = tuple(f"esc_fastai.{layer}" for layer in ("audio", "features", "images", "data", "models"))
+    layers = tuple(
+        f"esc_fastai.{layer}"
+        for layer in ("audio", "features", "images", "data", "tasks", "models", "ensemble", "detection")
+    )
     assert {name for name, kind in _TYPES.items() if kind.__module__.startswith(layers)} <= set(known)
 
 
 def test_a_newer_format_is_refused(forest, tmp_path):
     folder = shutil.copytree(forest, tmp_path / "model")
-    (folder / "model.json").write_text((folder / "model.json").read_text().replace('version": 1', 'version": 2'))
-    with pytest.raises(EscError, match=r"model\.json: has format 2.*Upgrade"):
+    (folder / "model.json").write_text((folder / "model.json").read_text().replace('version": 2', 'version": 3'))
+    with pytest.raises(EscError, match=r"model\.json: has format 3.*Upgrade"):
         load_model(folder)
 
 
@@ -141,7 +160,18 @@ def test_results_that_the_user_edited_are_theirs(sounds, tmp_path):
 
 def test_a_killed_cv_resumes_to_the_same_result(sounds, quick, tmp_path):
     def command(out):
-        return [*COMMAND, "cv", sounds, "--folds", "1,2,3,4", "--out", tmp_path / out, *flags(quick | {"epochs": 2})]
+        return [
+            *COMMAND,
+            "cv",
+            sounds,
+            "--recipe",
+            "tuned",
+            "--folds",
+            "1,2,3,4",
+            "--out",
+            tmp_path / out,
+            *flags(quick | {"epochs": 2}),
+        ]
 
     def finished():
         return {path: path.stat().st_mtime_ns for path in (tmp_path / "killed").glob(".esc-fastai/fold-*")}

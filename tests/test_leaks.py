@@ -9,7 +9,7 @@ from helpers import encode, tone, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import esc_fastai.evaluation.cross_validate as cv
+import esc_fastai.evaluation.run_fold as cv
 from esc_fastai.all import (
     MFCC,
     Average,
@@ -80,6 +80,7 @@ def test_no_recording_is_on_both_sides_and_each_clip_is_tested_once(sounds, seed
     with pytest.MonkeyPatch.context() as monkeypatch:
         calls = spy_on_training(monkeypatch)
         result = cross_validate(table, recipe)
+    assert result.predictions.index.is_monotonic_increasing
     assert sorted(zip(result.predictions.path, result.predictions.start, strict=True)) == sorted(
         row[:2] for row in rows
     )
@@ -88,12 +89,12 @@ def test_no_recording_is_on_both_sides_and_each_clip_is_tested_once(sounds, seed
         assert not own_folds or fold.clips["path"] == table.path[table.fold == fold.fold].tolist()
 
 
-@pytest.mark.parametrize("name", ["default", "strategy1", "strategy2", "na2", "quick", "eann", "mean-svm"])
+@pytest.mark.parametrize("name", ["tuned", "strategy1", "strategy2", "na2", "quick", "eann", "mean-svm"])
 def test_the_test_fold_does_not_touch_the_weights(clips, tiny, tmp_path, monkeypatch, name):
     options = {
         "strategy2": tiny | {"view": restyle("LM", size=32), "epochs": 2},  # With lr_find
         "na2": tiny | {"view": restyle("NA-2", size=32), "epochs": 1, "lr": 3e-3, "bs": 32},
-        "default": tiny | {"epochs": 2},
+        "tuned": tiny | {"epochs": 2},
         "strategy1": tiny | {"epochs": 2},
         "quick": tiny,
         "eann": {"epochs": 2, "bs": 32},
@@ -106,6 +107,7 @@ def test_the_test_fold_does_not_touch_the_weights(clips, tiny, tmp_path, monkeyp
         cross_validate(table, name, folds=1, **options)
     first, second = (model.classifier for _, model in calls)
     if name == "mean-svm":
+        first, second = first.pipeline, second.pipeline
         assert np.array_equal(first[0].mean_, second[0].mean_)
         assert np.array_equal(first[1].dual_coef_, second[1].dual_coef_)
     else:
@@ -196,7 +198,7 @@ def test_candidates_are_found_in_a_large_dataset():
     rng = np.random.default_rng(0)
     profiles = rng.normal(size=(9000, 8)) @ rng.normal(size=(8, 106)) / 3
     profiles[:200] = profiles[200:400] + rng.normal(0, 0.05, (200, 106))
-    assert {(i, i + 200) for i in range(200)} <= copies._candidates(profiles.astype(np.float32), np.arange(9000))
+    assert {(i, i + 200) for i in range(200)} <= copies.nearest_pairs(profiles.astype(np.float32), np.arange(9000), 4.6)
 
 
 def test_check_does_not_cry_wolf_on_esc10(real):

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -163,26 +164,33 @@ def test_weights_that_cannot_be_had_are_an_error(sounds, tiny, tmp_path, cli, mo
 
     monkeypatch.setattr(timm, "create_model", offline)
     message = cli("train", sounds, "--out", tmp_path, code=1).stderr.splitlines()[-1]
-    assert all(part in message for part in ["densenet161", "Kaggle", "--weights", "--arch"])
+    assert all(part in message for part in ["convnext", "Kaggle", "--weights", "--arch"])
 
 
 @pytest.mark.parametrize("frozen", [1, 2])
 def test_frozen_weights_do_not_change_and_storing_outputs_changes_nothing(clips, quick, monkeypatch, frozen):
     recipe = replace(RECIPES["strategy1"], schedule=Schedule([Phase(2, frozen)]))
-    monkeypatch.setattr("esc_fastai.models.net.half_type", lambda device: None)
-    stored, original = train(clips, recipe, **quick).classifier, load_file(quick["weights"])
-    fixed = {id(p) for group in stored.groups()[:frozen] for p in group}
-    unchanged = {id(p) for name, p in stored.body.named_parameters() if torch.equal(p, original[name])}
-    assert unchanged == fixed
+    monkeypatch.setattr(hardware, "half_type", lambda device: None)
+    monkeypatch.setattr(feed, "example_loaders", in_order := partial(feed.example_loaders, shuffle=False))
+    monkeypatch.setattr(fit, "example_loaders", in_order)
+    monkeypatch.setattr(torch.nn.Dropout, "forward", lambda self, x: x)
+    original, used = load_file(quick["weights"]), []
+    monkeypatch.setattr(fit, "LaterStages", lambda net, first: used.append(first) or feed.LaterStages(net, first))
+    stored = train(clips, recipe, **quick)
+    if frozen == 1:
+        monkeypatch.setattr(fit, "MEMORY_BYTES", 0)
+    else:
+        monkeypatch.setattr(fit._Feed, "varies", lambda self: True)
+        monkeypatch.setattr(fit, "reestimate_frozen_norms", lambda *_: None)
+    streamed = train(clips, recipe, **quick)
+    assert used == [frozen, 0]
 
-    monkeypatch.setattr(feed, "MEMORY_BYTES", 0)
-    monkeypatch.setattr(fit, "MEMORY_BYTES", 0)
-    streamed = train(clips, recipe, **quick).classifier
-    torch.testing.assert_close(streamed.body.bn1.running_mean, stored.body.bn1.running_mean)
-    assert all(
-        torch.equal(p, original[name]) == (id(q) in fixed)
-        for (name, p), q in zip(streamed.body.named_parameters(), stored.body.parameters(), strict=True)
-    )
+    for net in (stored.classifier, streamed.classifier):
+        fixed = {id(p) for group in net.groups()[:frozen] for p in group}
+        assert {id(p) for name, p in net.body.named_parameters() if torch.equal(p, original[name])} == fixed
+    torch.testing.assert_close(streamed.classifier.state_dict(), stored.classifier.state_dict(), atol=2e-3, rtol=0.01)
+    first, second = (model.predict(clips, probabilities=True).iloc[:, 5:] for model in (stored, streamed))
+    np.testing.assert_allclose(first, second, atol=5e-3)
 
 
 def test_strategy2_rates(clips, quick, monkeypatch):
@@ -211,7 +219,7 @@ def test_mixed_precision_only_where_it_is_native(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore")
 def test_float16_trains_with_loss_scaling(clips, tiny, monkeypatch):
-    for module in ("models.net", "training.learner"):
+    for module in ("models.hardware", "training.learner"):
         monkeypatch.setattr(f"esc_fastai.{module}.half_type", lambda device: torch.float16)
     learn = sound_learner(SoundDataLoaders.from_clips(clips, restyle("LM", size=16), bs=24), **tiny)
     before = snapshot(learn)
@@ -226,7 +234,7 @@ def test_running_out_of_gpu_memory_names_bs(clips, quick, monkeypatch):
 
     monkeypatch.setattr(Learner, "_backward", exhausted)
     with pytest.raises(EscError, match="--bs"):
-        train(clips, **quick)
+        train(clips, "strategy2", **quick)
 
 
 def test_strategy_1_shares_an_untouched_body_between_folds(clips, quick, tmp_path, monkeypatch):

@@ -20,7 +20,8 @@ from esc_fastai.all import EscError, EscWarning, cross_validate, has_gpu, load_c
 from esc_fastai.core import work
 from esc_fastai.core.files import safe_name
 from esc_fastai.models import hardware
-from esc_fastai.models.probe import Taps, average_parts
+from esc_fastai.models.statistics import average_parts
+from esc_fastai.models.taps import Taps
 
 COMMAND = [sys.executable, "-c", "from esc_fastai.cli import main; main()"]
 
@@ -82,12 +83,12 @@ def test_two_folds_never_share_a_gpu_while_the_other_idles(gpus, clips, monkeypa
     gpus("Tesla T4", (7, 5), 2)
     run_fold, busy, seen = cv.run_fold, [], []
 
-    def uneven(recipe, split, *rest):
+    def uneven(job):
         busy.append(device := hardware.best_device())
         seen.append(list(busy))
-        time.sleep(1 if split.test.fold.iloc[0] == 1 else 0.05)
+        time.sleep(1 if job.number == 1 else 0.05)
         busy.remove(device)
-        return run_fold(recipe, split, *rest)
+        return run_fold(job)
 
     monkeypatch.setattr(cv, "run_fold", uneven)
     with joblib.parallel_config("threading"):

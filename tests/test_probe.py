@@ -12,9 +12,11 @@ from sklearn.preprocessing import StandardScaler
 
 from esc_fastai.all import (
     Backbone,
+    Clip,
     Gain,
     Looped,
     Probe,
+    Recipe,
     Sound,
     cross_validate,
     load_clips,
@@ -23,12 +25,14 @@ from esc_fastai.all import (
     train,
 )
 from esc_fastai.images.windows import window_positions
-from esc_fastai.models.probe import band_statistics
+from esc_fastai.models.statistics import band_statistics
+
+PROBE = Recipe("probe", Looped(), Probe())
 
 
 @given(st.integers(1, 500), st.integers(1, 60))
 def test_windows_cover_the_sound(length, width):
-    positions = window_positions(length, width)
+    positions = window_positions(length, width).numpy()
     assert positions.shape[1] == width and positions.min() == 0 and positions.max() < length
     assert length - len(np.unique(positions)) <= width / 10 + 1e-9
 
@@ -49,7 +53,7 @@ def test_odd_sounds_have_a_looped_picture(samples):
 
 def test_the_head_is_scikit_learns_ridge_with_balanced_classes(clips, tiny):
     uneven = clips.drop(range(7))
-    model = train(uneven, "quick", **tiny)
+    model = train(uneven, PROBE, **tiny)
     view, net = model.views[0], model.classifier.cpu()
     with torch.no_grad():
         inputs = [view.to_input(torch.from_numpy(view(path))) for path in uneven.path]
@@ -65,18 +69,18 @@ def test_the_head_is_scikit_learns_ridge_with_balanced_classes(clips, tiny):
 
 
 def test_the_length_follows_the_training_clips_only(clips, tiny, tmp_path):
-    assert train(clips, "quick", **tiny).views[0].seconds < 5
+    assert train(clips, "quick", **tiny).views[0].parts[0].seconds < 5
     long = clips.copy()
     for i in clips.index[clips.fold == 1]:
         sound = synthesize(clips.label[i], seed=100 + i)
         long.loc[i, "path"] = str(
             write(tmp_path / f"{i}.wav", Sound(np.resize(sound.samples, 25 * sound.sr), sound.sr))
         )
-    assert train(long, "quick", **tiny).views[0].seconds == 10
+    assert train(long, "quick", **tiny).views[0].parts[0].seconds == 10
 
     result = cross_validate(long, "quick", folds=1, **tiny)
     model = load_model(train(long[long.fold != 1], "quick", **tiny).save(tmp_path / "model"))
-    assert result.folds[0].examples > 5 * len(result.predictions)
+    assert len(model.render(Clip(result.predictions.path.iloc[0]))) > 5
     found = model.predict(result.predictions.path, window=25, probabilities=True)
     np.testing.assert_allclose(found[list(model.classes)], result.probabilities, atol=1e-4)
 
@@ -85,7 +89,7 @@ def test_other_weights_do_not_meet_the_cache(clips, tiny, tmp_path):
     state, heads = load_file(tiny["weights"]), []
     for scale in (1, -1):
         save_file(state | {"conv1.0.weight": scale * state["conv1.0.weight"]}, tmp_path / "w.safetensors")
-        heads.append(train(clips, "quick", arch=tiny["arch"], weights=tmp_path / "w.safetensors").classifier.head.bias)
+        heads.append(train(clips, PROBE, arch=tiny["arch"], weights=tmp_path / "w.safetensors").classifier.head.bias)
     assert not torch.allclose(*heads)
 
 

@@ -14,7 +14,7 @@ from esc_fastai.all import compare, load_model, load_result
 # Records which process scores and writes what, and the weights that each one ends with.
 SCRIPT = """
 import os, sys, torch
-import esc_fastai.core.files as files, esc_fastai.evaluation.cross_validate as cv
+import esc_fastai.core.files as files, esc_fastai.evaluation.run_fold as cv
 from esc_fastai.all import *
 
 def log(kind, text):
@@ -23,7 +23,7 @@ def log(kind, text):
 
 def work():
     score, write = cv.score_fold, files.write_together
-    cv.score_fold = lambda model, test, n: [log("scored", path) for path in test.path] and score(model, test, n)
+    cv.score_fold = lambda model, test, n, **_: [log("scored", path) for path in test.path] and score(model, test, n)
     files.write_together = lambda paths: [log("wrote", path.name) for path in paths] and write(paths)
     options = dict(view=restyle("LM", size=32), arch="test_resnet", weights=sys.argv[2], epochs=1, bs=8)
     cross_validate(sys.argv[1], "strategy2", folds=[1, 2], out="results", **options)

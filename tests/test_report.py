@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
+from helpers import write
 from scipy.stats import beta
 
-from esc_fastai.all import cross_validate, load_audio, load_clips, load_result, restyle
-from esc_fastai.evaluation.metrics import intervals
+from esc_fastai.all import Sound, cross_validate, load_audio, load_clips, load_result, restyle, synthesize
 from esc_fastai.evaluation.paper import PAPER_TABLES
+from esc_fastai.tasks.metrics import intervals
 
 
 def test_intervals_count_recordings_and_not_clips():
@@ -41,6 +42,16 @@ def test_the_report(sounds, tmp_path, cli):
 
     shutil.rmtree(tmp_path / "sounds")
     assert "can no longer be read" in (load_result(tmp_path / "out").save(tmp_path) / "report.html").read_text()
+
+
+def test_the_report_plays_the_part_that_mattered(clips, tmp_path):
+    late = Sound(np.pad(synthesize("beep", seed=60).samples, (30 * 22050, 22050)), 22050)
+    clips.loc[29, "path"] = str(write(tmp_path / "late.wav", late))
+    cross_validate(clips, "gtcc-gmm", folds=int(clips.fold[29]), out=tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    figure = next(part for part in page.split("<figure>") if "late.wav, its loudest part: 2" in part)
+    assert soundfile.read(io.BytesIO(base64.b64decode(re.search(r'mpeg;base64,([^"]+)', figure)[1])))[0].std() > 0.01
+    assert page.index("95% interval from") < page.index("wind was taken for beep: 1") < page.index("<table")
 
 
 def test_the_papers_tables_resume(clips, tiny, tmp_path, cli, monkeypatch):

@@ -1,20 +1,23 @@
 import io
+import re
 from datetime import datetime
 
 import numpy as np
 import pytest
 import soundfile
 import torch
-from helpers import tone, write
+from helpers import scene, tone, write
 from torch import nn
 
 from esc_fastai.all import (
+    MFCC,
     Clip,
     EscWarning,
     Explorer,
     LogMel,
     Looped,
     Mistakes,
+    Review,
     Sound,
     SoundDataLoaders,
     SoundModel,
@@ -25,9 +28,10 @@ from esc_fastai.all import (
     picture,
     plot_attention,
     sound_learner,
+    synthesize,
     train,
 )
-from esc_fastai.inference.attention import grad_cam
+from esc_fastai.datasets.clips import read_clips
 from esc_fastai.models.net import SoundNet, Standardize
 
 
@@ -42,8 +46,10 @@ def brightness_net():
 
 def test_grad_cam_equals_its_definition():
     x = torch.rand(2, 3, 8, 9)
-    np.testing.assert_allclose(grad_cam(brightness_net(), x, 0), (x.mean(1) - 0.7).relu() / 72, atol=1e-7)
-    assert not grad_cam(brightness_net(), x, 1).any()
+    net = brightness_net()
+    for target, sign in [(0, 1), (1, -1)]:
+        heat = net.heat(lambda x, target=target: net(x)[:, target].sum(), x)
+        np.testing.assert_allclose(heat, sign * (x.mean(1) - 0.7).relu() / 72, atol=1e-7)
 
 
 @pytest.mark.parametrize("view", [picture(LogMel(), cmap="gray"), Looped(seconds=2), Looped(seconds=9)], ids=repr)
@@ -60,9 +66,11 @@ def test_the_evidence_lies_at_the_right_second_and_hertz(view, tmp_path):
     assert low + (np.median(rows) + 0.5) / len(heat) * (high - low) == pytest.approx(ticks["4000"], abs=2)
 
 
-@pytest.mark.parametrize(("name", "panels"), [("na2", 2), ("ann", 1), ("cat-cnn", 1), ("conv1d", 0)])
+@pytest.mark.parametrize(("name", "panels"), [("na2", 2), ("quick", 1), ("ann", 1), ("cat-cnn", 1), ("conv1d", 0)])
 def test_each_kind_of_network_is_drawn(clips, tiny, name, panels):
-    model = train(clips[::5], name, epochs=1, lr=1e-3, **(tiny if name == "na2" else {}))
+    model = train(
+        clips[::5], name, **({} if name == "quick" else {"epochs": 1, "lr": 1e-3}), **(tiny if name == "na2" else {})
+    )
     assert sum(len(ax.images) == 2 for ax in plot_attention(model, clips.path[0]).axes) == panels
 
 
@@ -95,10 +103,59 @@ def test_corrections_go_to_a_new_table(clips, tmp_path):
     for name in ("mine.csv", "new.csv", "new.csv"):
         widget.file.value = str(tmp_path / name)
         widget.save.click()
-        assert ("Will not overwrite" if name == "mine.csv" else "Labels changed: 2") in widget.text.value
+        assert ("Type another name" if name == "mine.csv" else "Labels changed: 2") in widget.status.value
+        assert widget.picture.value
     assert (tmp_path / "mine.csv").read_text() == "mine"
     saved = load_clips(tmp_path / "new.csv").set_index("path").loc[clips.path]
     assert list(saved.label) == list(clips.label) and list(saved.fold) == list(clips.fold)
+
+
+def test_earlier_corrections_survive_paging_and_late_choices_find_their_clip(clips, tmp_path):
+    wrong = clips.copy()
+    wrong.loc[[0, 11, 21], "label"] = "wind", "wind", "beep"
+    widget = Mistakes(cross_validate(wrong, "mean-svm"), clips.drop(21))
+    controls = {}
+    for _ in range(2 * len(widget.mistakes)):
+        controls[widget.mistakes.index[widget.position]] = widget.label
+        widget.next.click()
+    assert widget.corrected().equals(widget.clips) and controls[0].value == "beep"
+
+    widget.file.value = str(tmp_path / "new.csv")
+    widget.save.click()
+    controls[21].value = "wind"  # Overtaken by Save, and of a clip that the table lacks
+    assert "Saved" not in widget.status.value
+    assert read_clips(tmp_path / "new.csv").set_index("path").label.to_dict() == clips.set_index("path").label.to_dict()
+
+
+@pytest.mark.parametrize("view", ["NC", "NA-2", "mean-MFCC", MFCC(), Looped(), ["LM", "Mel"]], ids=str)
+def test_the_explorer_takes_any_view_and_plays_what_it_shows(tmp_path, view):
+    write(tmp_path / "beep" / "a.wav", Sound(np.pad(tone(440, 1).samples, 2 * 22050), 22050))
+    explorer = Explorer(tmp_path, view)
+    played = soundfile.info(io.BytesIO(explorer.player.value)).duration
+    assert played == pytest.approx(5 if view == "mean-MFCC" else 1.05, abs=0.15)
+    assert float(re.search(r">([\d.]+) s at", explorer.text.value)[1]) == pytest.approx(played, abs=0.1)
+
+
+def test_widgets_take_folders(forest, clips, tmp_path):
+    write(tmp_path / "new" / "beep" / "a.wav", synthesize("wind", seed=50))
+    assert "Labelled beep" in Mistakes(str(forest), tmp_path / "new").text.value
+    cross_validate(clips, "mean-tree", out=tmp_path)
+    assert len(Mistakes(tmp_path).corrected()) == 30
+
+
+def test_a_review_can_be_trained_on(detector, event_clips, tiny, tmp_path):
+    path = write(tmp_path / "night.wav", scene([("siren", 3), ("engine", 9), ("siren", 15)]))
+    widget = Review(detector, path, clips=event_clips)
+    assert len(widget.events) == 3
+    widget.accept.click()
+    widget.reject.click()
+    widget.label.value = "engine"
+    widget.file.value = str(tmp_path / "reviewed.csv")
+    widget.save.click()
+    table = read_clips(tmp_path / "reviewed.csv")
+    assert list(table.label[table.partly_annotated]) == ["siren", "background", "engine"] and len(table) == 24 + 3
+    assert train(tmp_path / "reviewed.csv", "quick", **tiny).classes == ("engine", "siren")
+    assert "night.wav: 3 events" in TryIt(detector, path).text.value
 
 
 def test_an_upload(clips, forest, tmp_path):

@@ -1,0 +1,40 @@
+"""What the benchmarks share: a cold run's time, and a row of figures."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+
+COMMAND = Path(sys.executable).with_name("esc-fastai")
+
+
+def timed(work, repeats=1):
+    """The least time of `repeats` runs, each given an empty folder and an empty cache, and the last result."""
+    times = []
+    for _ in range(repeats):
+        folder = Path(tempfile.mkdtemp())
+        os.environ["ESC_FASTAI_CACHE"] = str(folder / "cache")
+        began = time.perf_counter()
+        result = work(folder / "out")
+        times.append(time.perf_counter() - began)
+    return min(times), result
+
+
+def run(*command):
+    return subprocess.run([str(part) for part in command], check=True, capture_output=True, text=True).stdout
+
+
+def row(work, peer, target, theirs, ours, agreement):
+    ratio = theirs / ours
+    figures = {"peer_seconds": round(theirs, 3), "our_seconds": round(ours, 3), "ratio": round(ratio, 1)}
+    return {"work": work, "peer": peer} | figures | {"target": target, "met": ratio >= target, "agreement": agreement}
+
+
+def keep(found, path):
+    """Put a row in a CSV file, in place of an earlier one of the same work on the same GPU, or on none."""
+    table = pd.concat([*([pd.read_csv(path)] if path.exists() else []), pd.DataFrame([found])]).fillna({"gpu": ""})
+    table.drop_duplicates(table.columns.intersection(["work", "gpu"]), keep="last").to_csv(path, index=False)
