@@ -40,16 +40,17 @@ outputs: .venv/installed
 	TQDM_DISABLE=1 $(BIN)/nbdev-test --n-workers 1 --save
 	$(BIN)/python .ci/shrink_outputs.py
 	$(BIN)/nbdev-clean
+	$(BIN)/python .ci/derive.py
 
 # Run the tutorials on ESC-10 and store their outputs
 tutorials: .venv/installed
 	TQDM_DISABLE=1 $(BIN)/python .ci/tutorials.py nbs/tutorials/*.ipynb
 	$(BIN)/python .ci/shrink_outputs.py
 	$(BIN)/nbdev-clean
+	$(BIN)/python .ci/derive.py
 
-docs: .venv/installed
-	.ci/quarto.sh $(BIN)/nbdev-docs
-	$(BIN)/python .ci/trim_site.py
+docs: .venv/installed wheel
+	.ci/quarto.sh $(BIN)/python .ci/build_site.py
 
 browser: docs
 	$(BIN)/pip install -q -e ".[browser]"
@@ -60,6 +61,7 @@ plain:
 	PYTHON=$(PYTHON) .ci/plain_install
 
 wheel:
+	rm -rf build/lib dist/esc_fastai-*.whl
 	$(PYTHON) -m pip wheel -q --no-deps -w dist .
 
 .venv/installed: settings.ini setup.py pyproject.toml

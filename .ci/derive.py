@@ -1,10 +1,12 @@
-"""Write what has its home elsewhere: README.md from the home page, and the tutorials' first cell."""
+"""Write what has its home elsewhere: README.md from the home page, the tutorials' first cell, and the wheel's name."""
 
 import json
 import re
 import tomllib
 from pathlib import Path
 
+ADDRESS = tomllib.loads(Path("pyproject.toml").read_text())["project"].get("urls", {}).get("Repository")
+VERSION = re.search(r'__version__ = "(.*)"', Path("esc_fastai/__init__.py").read_text())[1]
 INSTALL = """\
 # Install: on Colab or Kaggle, upload the library's wheel first. Their own torch stays as it is.
 from glob import glob
@@ -14,18 +16,40 @@ from pathlib import Path
 
 if not find_spec("esc_fastai"):
     found = glob("esc_fastai-*.whl") + glob("/kaggle/input/**/esc_fastai-*.whl", recursive=True){repository}
-    assert found, "Upload esc_fastai-<version>-py3-none-any.whl, which `make wheel` builds"
+    assert found, "Upload esc_fastai-<version>-py3-none-any.whl, from the site or from `make wheel`"
     wanted = f'"{{found[0]}}" torch=={{version("torch")}} --find-links "{{Path(found[0]).parent}}"'
     %pip install -q {{wanted}}"""
+WANTS_A_GPU = {
+    "accelerator": "GPU",
+    "colab": {"gpuType": "T4"},
+    "kaggle": {"accelerator": "nvidiaTeslaT4", "isInternetEnabled": True},
+}
 
-cells = json.loads(Path("nbs/index.ipynb").read_text())["cells"]
-text = "\n\n".join("".join(cell["source"]) for cell in cells)  # The home page is Markdown cells only
-Path("README.md").write_text(re.sub(r"\]\((guide|tutorials)/", r"](nbs/\1/", text) + "\n")
 
-address = tomllib.loads(Path("pyproject.toml").read_text())["project"].get("urls", {}).get("Repository")
-install = INSTALL.format(repository=f'\n    found.append("git+{address}")' if address else "")
-for path in Path("nbs/tutorials").glob("*.ipynb"):
-    notebook = json.loads(path.read_text())
-    notebook["cells"][1]["source"] = install.splitlines(keepends=True)
-    notebook["metadata"]["nbdev"] = {"skip_exec": "true", "skip_showdoc": "true"}  # `make tutorials` runs them
-    path.write_text(json.dumps(notebook, indent=1, ensure_ascii=False, sort_keys=True) + "\n")
+def with_clone_line(text: str) -> str:
+    """The home page's first commands, after `git clone` once the repository has an address."""
+    return (
+        text.replace("```sh\nmake demo", f"```sh\ngit clone {ADDRESS} esc_fastai && cd esc_fastai\nmake demo")
+        if ADDRESS
+        else text
+    )
+
+
+def main() -> None:
+    cells = json.loads(Path("nbs/index.ipynb").read_text())["cells"]
+    text = "\n\n".join("".join(cell["source"]) for cell in cells)  # The home page is Markdown cells only
+    Path("README.md").write_text(re.sub(r"\]\((guide|tutorials)/", r"](nbs/\1/", with_clone_line(text)) + "\n")
+
+    colab = Path("nbs/guide/colab_and_kaggle.ipynb")
+    colab.write_text(re.sub(r"esc_fastai-[\d.]+-py3", f"esc_fastai-{VERSION}-py3", colab.read_text()))
+
+    install = INSTALL.format(repository=f'\n    found.append("git+{ADDRESS}")' if ADDRESS else "")
+    for path in Path("nbs/tutorials").glob("*.ipynb"):
+        notebook = json.loads(path.read_text())
+        notebook["cells"][1]["source"] = install.splitlines(keepends=True)
+        notebook["metadata"] |= WANTS_A_GPU | {"nbdev": {"skip_exec": "true"}}  # `make tutorials` runs them
+        path.write_text(json.dumps(notebook, indent=1, ensure_ascii=False, sort_keys=True) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -6,20 +6,29 @@
 __all__ = ['main', 'demo', 'images', 'check_data', 'cv', 'train_model', 'predict', 'detect', 'listen', 'export_model',
            'evaluate_model', 'download_weights', 'audit_recipe', 'paper', 'recipes']
 
-# %% ../nbs/api/cli.ipynb #269bdf13
+# %% ../nbs/api/cli.ipynb #300d774c
 import atexit
-import functools
 import gc
 import io
 import sys
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
 
 import click
 
 from . import __version__
+from esc_fastai.cli_options import (
+    DATA_OPTIONS,
+    DEVICE,
+    FOLDS,
+    JOBS,
+    OUT,
+    SIZE,
+    reading_options,
+    training_options,
+    with_data,
+)
 from .core.errors import EscError, EscWarning
 from .core.processes import is_main_process
 from .core.work import keep_freed_memory
@@ -65,90 +74,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write redirected output in its local code page
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 
-# %% ../nbs/api/cli.ipynb #e682a7ae
-def _numbers(separator: str, example: str) -> Callable:
-    def parse(context: Any, parameter: Any, text: str | None) -> list[int] | None:
-        try:
-            return None if text is None else [int(part) for part in text.lower().split(separator)]
-        except ValueError:
-            raise click.BadParameter(f"expected whole numbers, such as {example}") from None
-
-    return parse
-
-
-def _options(*options: Callable) -> Callable:
-    return lambda command: functools.reduce(lambda result, option: option(result), reversed(options), command)
-
-
-_DATA_OPTIONS = _options(
-    click.argument("data"),
-    click.option(
-        "--column", multiple=True, metavar="OURS=YOURS", help="Name a column of the table, as in label=Species."
-    ),
-    click.option("--audio-folder", metavar="DIR", help="What the table's paths are relative to."),
-    click.option(
-        "--task",
-        metavar="single|multi|events",
-        help="One label a clip, several, or events in time.  [default: from the data]",
-    ),
-    click.option("--partly-annotated", is_flag=True, help="The gaps between annotated events may hold events too."),
-)
-
-
-def _reading(options: dict[str, Any]) -> dict[str, Any]:
-    "Take the options that say how to read DATA out of `options`, as `read_clips` wants them."
-    columns = {ours.lower(): yours for ours, _, yours in (pair.partition("=") for pair in options.pop("column"))}
-    return {"columns": columns} | {name: options.pop(name) for name in ("audio_folder", "task", "partly_annotated")}
-
-
-def _with_data(command: Callable) -> Callable:
-    "Add DATA and its options. The command gets the table."
-
-    @_DATA_OPTIONS
-    @functools.wraps(command)
-    def read(data: str, **options: Any) -> None:
-        from esc_fastai.datasets.clips import read_clips
-
-        reading = _reading(options)
-        if "recipe" in options:  # A mistyped name should not wait for a download
-            from esc_fastai.recipes.train import get_recipe
-
-            settings = {key: options.pop(key) for key in ("view", "arch", "weights", "epochs", "lr", "bs", "step")}
-            options["recipe"] = get_recipe(options["recipe"], **settings)
-        command(read_clips(data, **reading), **options)
-
-    return read
-
-
-_DEVICE = click.option("--device", metavar="NAME", help="cpu, mps, cuda or cuda:1.  [default: the best one]")
-
-
-def _training(recipe: str | None = "default") -> Callable:
-    method = [
-        click.option("--recipe", default=recipe, show_default=True, metavar="NAME", help="See `esc-fastai recipes`."),
-        click.option("--view", metavar="NAME", help="Such as LM, M-NC or NA-2."),
-        click.option(
-            "--step", type=float, metavar="SECONDS", help="A detector's time step.  [default: from the events]"
-        ),
-    ]
-    return _options(
-        *(method if recipe else []),
-        click.option("--arch", metavar="NAME", help="A timm backbone or a Hugging Face audio model, or several."),
-        click.option("--weights", metavar="PATH", help="A file or folder of weights, instead of a download."),
-        click.option("--epochs", type=int, help="Epochs in each phase."),
-        click.option("--lr", type=float, help="The learning rate, instead of lr_find."),
-        click.option("--bs", type=int, help="The batch size."),
-        click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="INTEGER", help="[default: 0]"),
-        _DEVICE,
-    )
-
-
-_OUT = click.option("--out", required=True, metavar="DIR", help="The output folder.")
-_FOLDS = click.option("--folds", callback=_numbers(",", "1,2"), metavar="1,2", help="The folds to test on.")
-_SIZE = click.option("--size", callback=_numbers("x", "105x218"), metavar="HxW", help="In pixels.  [default: 105x218]")
-_JOBS = click.option("--jobs", "n_jobs", type=click.IntRange(1), help="Folds to run at once, spread over the GPUs.")
-
-# %% ../nbs/api/cli.ipynb #21f92843
+# %% ../nbs/api/cli.ipynb #061ea035
 def _say(result: object) -> None:
     "Print once, however many processes trained."
     if is_main_process():
@@ -171,11 +97,11 @@ def demo(out: str) -> None:
 
 
 @main.command()
-@_with_data
+@with_data
 @click.option("--view", default="LM", show_default=True, metavar="NAME", help="Such as LM, M-NC or NA-2.")
-@_SIZE
+@SIZE
 @click.option("--cmap", metavar="NAME", help="A matplotlib colour map.  [default: magma]")
-@_OUT
+@OUT
 def images(clips: Any, view: str, out: str, **style: Any) -> None:
     "Export pictures as DIR/<label>/<clip>.png."
     from esc_fastai.datasets.export import export_images
@@ -186,7 +112,7 @@ def images(clips: Any, view: str, out: str, **style: Any) -> None:
 
 
 @main.command("check")
-@_with_data
+@with_data
 def check_data(clips: Any) -> None:
     "Look for bad files, copies and uneven folds. Exits with 1 if a file cannot be used."
     from esc_fastai.datasets.check import check
@@ -196,13 +122,13 @@ def check_data(clips: Any) -> None:
 
 
 @main.command()
-@_with_data
-@_OUT
-@_FOLDS
-@_JOBS
+@with_data
+@OUT
+@FOLDS
+@JOBS
 @click.option("--audio/--no-audio", default=True, help="Whether report.html has the sounds of the worst mistakes.")
 @click.option("--keep-models", is_flag=True, help="Save each fold's model. The folder then loads as their average.")
-@_training()
+@training_options()
 def cv(clips: Any, recipe: Any, **options: Any) -> None:
     "Cross-validate a recipe. A run that was stopped resumes."
     from esc_fastai.evaluation.cross_validate import cross_validate
@@ -211,9 +137,9 @@ def cv(clips: Any, recipe: Any, **options: Any) -> None:
 
 
 @main.command("train")
-@_with_data
-@_OUT
-@_training()
+@with_data
+@OUT
+@training_options()
 def train_model(clips: Any, recipe: Any, out: str, **options: Any) -> None:
     "Train on all the clips, and save the model."
     from esc_fastai.inference.storage import claim_model_folder
@@ -231,7 +157,7 @@ def train_model(clips: Any, recipe: Any, out: str, **options: Any) -> None:
 @click.option("--hop", type=float, metavar="SECONDS", help="From one window to the next.  [default: the window]")
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")
 @click.option("--out", metavar="DIR", help="Also write each file's timeline: CSV, plot and Audacity labels.")
-@_DEVICE
+@DEVICE
 def predict(model: str, audio: tuple[str, ...], out: str | None, device: str | None, **options: Any) -> None:
     "Classify files or folders, and print CSV. Exits with 1 if a file cannot be read."
     from esc_fastai.inference.load import load_model
@@ -259,7 +185,7 @@ _SENSITIVITY = click.option(
 @_SENSITIVITY
 @click.option("--out", metavar="DIR", help="Also write each recording's events. A run that was stopped resumes.")
 @click.option("--format", type=click.Choice(["csv", "raven", "audacity"], False), default="csv", help="Of those files.")
-@_DEVICE
+@DEVICE
 def detect(model: str, audio: tuple[str, ...], device: str | None, **options: Any) -> None:
     "Find the events in recordings, and print CSV. Exits with 1 if a file cannot be read."
     from esc_fastai.inference.detect import detections
@@ -287,7 +213,7 @@ def detect(model: str, audio: tuple[str, ...], device: str | None, **options: An
     "--input", "input_name", metavar="NAME", help="A part of the name of another microphone than the default."
 )
 @_SENSITIVITY
-@_DEVICE
+@DEVICE
 def listen(
     model: str, source: str | None, sr: int | None, input_name: str | None, sensitivity: float, device: str | None
 ) -> None:
@@ -326,10 +252,10 @@ def export_model(model: str, out: str, int8: str | None) -> None:
 
 @main.command("evaluate")
 @click.argument("model")
-@_DATA_OPTIONS
+@DATA_OPTIONS
 @click.option("--view", metavar="NAME", help="Another test view, such as L2M.")
 @click.option("--out", metavar="DIR", help="Also write the results.")
-@_DEVICE
+@DEVICE
 def evaluate_model(
     model: str, data: str, view: str | None, out: str | None, device: str | None, **options: Any
 ) -> None:
@@ -338,7 +264,7 @@ def evaluate_model(
     from esc_fastai.inference.load import load_model
 
     loaded = load_model(model, device=device)
-    click.echo(result := evaluate(loaded, read_test_clips(loaded, data, **_reading(options)), view=view))
+    click.echo(result := evaluate(loaded, read_test_clips(loaded, data, **reading_options(options)), view=view))
     if out:
         result.save(out)
 
@@ -348,7 +274,7 @@ def evaluate_model(
     "--recipe", "name", default="default", show_default=True, metavar="NAME", help="See `esc-fastai recipes`."
 )
 @click.option("--arch", metavar="NAME", help="Other encoders than the recipe's own.")
-@_OUT
+@OUT
 def download_weights(name: str, arch: str | None, out: str) -> None:
     "Save a recipe's pretrained weights, for use without internet through --weights DIR."
     from esc_fastai.recipes.train import save_weights
@@ -357,10 +283,10 @@ def download_weights(name: str, arch: str | None, out: str) -> None:
 
 
 @main.command("audit")
-@_with_data
-@_OUT
-@_FOLDS
-@_training("na2")
+@with_data
+@OUT
+@FOLDS
+@training_options("na2")
 def audit_recipe(clips: Any, recipe: Any, **options: Any) -> None:
     "Score a recipe on a leaky split and on the honest one."
     from esc_fastai.evaluation.audit import audit
@@ -369,17 +295,17 @@ def audit_recipe(clips: Any, recipe: Any, **options: Any) -> None:
 
 
 @main.command()
-@_with_data
-@_OUT
-@_FOLDS
-@_JOBS
+@with_data
+@OUT
+@FOLDS
+@JOBS
 @click.option(
     "--tables", default="preprocessing,features,aggregations,augmentation", show_default=True, help="Which to run."
 )
 @click.option("--strategy", type=click.IntRange(1, 2), help="Run only the rows of Strategy 1, or of Strategy 2.")
 @click.option("--na-epochs", type=int, help="Epochs in each phase of NA-1 and NA-2.")
-@_SIZE
-@_training(None)
+@SIZE
+@training_options(None)
 def paper(clips: Any, out: str, tables: str, **options: Any) -> None:
     "Rerun the spectrogram paper's tables. A run that was stopped resumes."
     from esc_fastai.evaluation.paper import rerun_paper

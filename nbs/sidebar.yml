@@ -12,10 +12,13 @@ website:
           - tutorials/baselines.ipynb
           - tutorials/small_networks.ipynb
           - tutorials/own_recordings.ipynb
+          - tutorials/finding_events.ipynb
       - section: Guide
         contents:
           - guide/python.ipynb
           - guide/command_line.ipynb
+          - guide/events.ipynb
+          - guide/monitor.ipynb
           - guide/widgets.ipynb
           - guide/colab_and_kaggle.ipynb
           - guide/files.ipynb
@@ -32,14 +35,28 @@ website:
             contents: api/features/*
           - section: images
             contents: api/images/*
+          - section: tables
+            contents: api/tables/*
+          - section: tasks
+            contents: api/tasks/*
           - section: data
             contents: api/data/*
+          - section: splits
+            contents: api/splits/*
+          - section: datasets
+            contents: api/datasets/*
           - section: models
             contents: api/models/*
+          - section: ensemble
+            contents: api/ensemble/*
+          - section: detection
+            contents: api/detection/*
           - section: training
             contents: api/training/*
           - section: inference
             contents: api/inference/*
+          - section: exporting
+            contents: api/exporting/*
           - section: recipes
             contents: api/recipes/*
           - section: evaluation
@@ -47,5 +64,6 @@ website:
           - section: widgets
             contents: api/widgets/*
           - api/cli.ipynb
+          - api/cli_options.ipynb
           - api/demo.ipynb
           - api/all.ipynb

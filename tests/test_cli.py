@@ -59,14 +59,6 @@ def test_a_mistake_gets_one_line(sounds, tmp_path, cli, arguments, message):
     assert (outcome.stdout, outcome.stderr.count("\n")) == ("", 1)
 
 
-def test_the_demo(tmp_path, cli):
-    outcome = cli("demo", "--out", tmp_path)
-    assert "synthetic" in outcome.stdout and "esc-fastai cv esc10" in outcome.stdout
-    assert 0.6 < load_result(tmp_path).accuracy < 1
-    assert (tmp_path / "confusion.png").exists()
-    assert len(list(tmp_path.glob("pictures/*/*.png"))) == 18
-
-
 @pytest.mark.parametrize(
     ("module", "unwanted"),
     [

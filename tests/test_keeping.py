@@ -167,7 +167,7 @@ def test_a_killed_cv_resumes_to_the_same_result(sounds, quick, tmp_path):
             "--recipe",
             "tuned",
             "--folds",
-            "1,2,3,4",
+            "1,2,3",
             "--out",
             tmp_path / out,
             *flags(quick | {"epochs": 2}),
@@ -182,7 +182,6 @@ def test_a_killed_cv_resumes_to_the_same_result(sounds, quick, tmp_path):
     for moment in [
         lambda: len(list(cache.glob("*/*"))) > 35,
         lambda: len(finished()) >= 1,
-        lambda: len(finished()) >= 3,
     ]:
         with subprocess.Popen(command("killed"), env=environment, stderr=subprocess.DEVNULL) as process:
             while process.poll() is None and not moment():

@@ -121,7 +121,7 @@ def test_export_in_a_new_process_and_spawned_workers(clips, tiny, tmp_path):
         "import sys, torch\n"
         "from fastai.learner import load_learner\n"
         "if __name__ == '__main__':\n"
-        "    torch.multiprocessing.set_start_method('spawn')\n"
+        "    torch.multiprocessing.set_start_method('spawn', force=True)\n"
         "    learn = load_learner('export.pkl')\n"
         "    spawned = learn.get_preds(dl=learn.dls.test_dl(sys.argv[1:], num_workers=1))[0][0]\n"
         "    torch.save([learn.predict(sys.argv[1])[2], spawned], 'found.pt')\n"

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['entry_of_bytes', 'entry_path', 'write_entry', 'read_entry', 'cache_limit', 'trim_cache']
 
-# %% ../../nbs/api/data/cache.ipynb #d9efd4f8
+# %% ../../nbs/api/data/cache.ipynb #c296c48f
 import hashlib
 import io
 import os
+import threading
 import time
 import zlib
 from contextlib import suppress
@@ -41,7 +42,10 @@ def entry_path(what: str, clip: Clip) -> Path:
         raise EscError(f"{clip.path}: {error.strerror}") from None
     return _entry(what, content, clip.start, clip.end)
 
-# %% ../../nbs/api/data/cache.ipynb #bc130305
+# %% ../../nbs/api/data/cache.ipynb #2b287fa3
+_PARSING = threading.Lock()  # numpy reads a header with `ast`, which in some Python versions fails between threads
+
+
 def write_entry(path: Path, array: np.ndarray) -> None:
     "Keep `array` at `path`."
     buffer = io.BytesIO()
@@ -57,7 +61,8 @@ def read_entry(path: Path) -> np.ndarray | None:
         return None
     if len(data) <= 4 or zlib.crc32(data[:-4]).to_bytes(4) != data[-4:]:
         return None
-    return np.load(io.BytesIO(data), allow_pickle=False)
+    with _PARSING:
+        return np.load(io.BytesIO(data), allow_pickle=False)
 
 # %% ../../nbs/api/data/cache.ipynb #502f76c8
 def cache_limit() -> float:

@@ -71,6 +71,6 @@ def body_outputs(
 
     def outputs(batch: np.ndarray) -> np.ndarray:
         with mixed_precision(net.device) if is_mixed else nullcontext():
-            return net.run(view, batch, BODY).float().numpy()
+            return net.scores_of(view, batch, BODY).float().numpy()
 
     return [rows for _, rows in through_cache(outputs, name, sounds, keep=lambda _: keep)]

@@ -125,7 +125,7 @@ class SoundNet(StoredModule):
         with mixed_precision(x.device) if self.training else nullcontext():
             return self.through(x).float()
 
-    def run(self, view: View, examples: np.ndarray, stop: int = WHOLE) -> Tensor:
+    def scores_of(self, view: View, examples: np.ndarray, stop: int = WHOLE) -> Tensor:
         "What the first `stop` stages make of a view's rendered `examples`, on the CPU."
         with torch.inference_mode(), full_precision():
             batches = torch.from_numpy(examples).split(batch_rows(self.device))
@@ -134,13 +134,15 @@ class SoundNet(StoredModule):
     def classify(
         self, view: View, sounds: Iterable[tuple[Key, np.ndarray]], *, cache: bool = False
     ) -> Iterator[tuple[Key, Verdict]]:
-        found = in_batches(lambda examples: self.task.probabilities(self.run(view, examples).double()).numpy(), sounds)
+        found = in_batches(
+            lambda examples: self.task.probabilities(self.scores_of(view, examples).double()).numpy(), sounds
+        )
         return ((key, Verdict(rows)) for key, rows in found)
 
     def embed(self, view: View, sounds: Iterable[tuple[Key, np.ndarray]]) -> Iterator[tuple[Key, np.ndarray]]:
         return (
             (key, rows.mean(0))
-            for key, rows in in_batches(lambda examples: self.run(view, examples, BODY).numpy(), sounds)
+            for key, rows in in_batches(lambda examples: self.scores_of(view, examples, BODY).numpy(), sounds)
         )
 
     def whole_sound(self, views: Sequence[View], evaluator: Evaluator) -> Tensor:

@@ -41,18 +41,22 @@ def ridge_leaving_out(products: Tensor, y: Tensor, penalties: Tensor, groups: np
         held_out[rows] -= torch.linalg.solve(inverse[rows[:, :, None], rows[:, None]], coefficients[rows])
     return coefficients, held_out
 
-# %% ../../nbs/api/models/ridge.ipynb #8570ba24
+# %% ../../nbs/api/models/ridge.ipynb #e2a2fdec
 _FEWEST_IN_A_PART = 4
 
 
-def stratified_parts(classes: np.ndarray, count: int) -> list[np.ndarray]:
-    "`count` sets of positions in `classes`. Together they hold every position, and each holds every class."
-    members = [np.flatnonzero(classes == each) for each in np.unique(classes)]
-    shares = [int(np.clip(len(rows) // _FEWEST_IN_A_PART, 1, count)) for rows in members]
-    return [
-        np.sort(np.concatenate([rows[part % ways :: ways] for rows, ways in zip(members, shares, strict=True)]))
-        for part in range(count)
-    ]
+def _pieces(rows: np.ndarray, count: int, groups: np.ndarray | None) -> list[np.ndarray]:
+    ways = int(np.clip(len(rows) // _FEWEST_IN_A_PART, 1, count))
+    if groups is None:
+        return [rows[start::ways] for start in range(ways)]
+    shuffled = np.random.default_rng(0).permutation(groups.max() + 1)
+    return np.array_split(rows[np.argsort(shuffled[groups[rows]], kind="stable")], ways)
+
+
+def stratified_parts(classes: np.ndarray, count: int, groups: np.ndarray | None = None) -> list[np.ndarray]:
+    "`count` sets of positions in `classes`, each with every class. Numbered `groups` stay whole where they fit."
+    pieces = [_pieces(np.flatnonzero(classes == each), count, groups) for each in np.unique(classes)]
+    return [np.sort(np.concatenate([own[part % len(own)] for own in pieces])) for part in range(count)]
 
 
 def rarest_classes(matrix: np.ndarray) -> np.ndarray:

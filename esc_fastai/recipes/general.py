@@ -21,7 +21,7 @@ DEFAULT = Recipe(
     "default",
     _CLEAN_AND_ROUGH,
     Ensemble(_DEFAULT_ENCODERS, shares=(2, 1, 6)),
-    summary="The most accurate: ridge regression on frozen ConvNeXt, ResNet-50 and Whisper",
+    summary="Ridge regression on frozen ConvNeXt, ResNet-50 and Whisper",
 )
 QUICK = Recipe(
     "quick",
