@@ -6,9 +6,7 @@
 __all__ = ['Encoded', 'FittedDetector', 'fit_detector']
 
 # %% ../../nbs/api/detection/fit.ipynb #02013930
-import operator
 from collections.abc import Iterator
-from functools import reduce
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -72,7 +70,7 @@ def _encode(net: DetectorNet, material: Material, what: str) -> list[Encoded]:
     trim_cache()
     return encoded
 
-# %% ../../nbs/api/detection/fit.ipynb #4c6ac635
+# %% ../../nbs/api/detection/fit.ipynb #7bce7af6
 _PENALTY = 5 / 12_000  # For each step and each encoder
 
 
@@ -96,7 +94,8 @@ def _regress(net: DetectorNet, encoded: list[Encoded]) -> list[Tensor]:
         fold: own for fold in range(INNER_FOLDS) if (own := [each for each in encoded if each.scene.inner_fold == fold])
     }
     sums = {fold: _sums(own, mean) for fold, own in by_fold.items()}
-    products, moments, count = (reduce(operator.add, parts, 0) for parts in zip(*sums.values(), strict=True))
+    totals: list = [sum(parts) for parts in zip(*sums.values(), strict=True)]
+    products, moments, count = totals
     products.diagonal().add_(_PENALTY * max(count, 4000) * len(net.spec.encoders))
 
     def solve(products: Tensor, moments: Tensor) -> Tensor:

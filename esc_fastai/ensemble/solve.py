@@ -104,7 +104,7 @@ def _held_out_of_all(own: Solved, parts: list[Solved], x: Tensor, groups: np.nda
         voices += is_new
     return total / voices
 
-# %% ../../nbs/api/ensemble/solve.ipynb #0a452134
+# %% ../../nbs/api/ensemble/solve.ipynb #c361e4f2
 PART_BYTES, PART_ROWS = 1.5e9, 6000
 
 
@@ -130,8 +130,8 @@ def solve_head(
         matrix = coefficients.T @ rows.x * torch.tensor(choice.shares).repeat_interleave(torch.tensor(widths))
         parts.append(Solved(part, matrix, coefficients.sum(0), own_held_out, rows.votes))
         del features, rows, products  # Before the next part's are made
-    head.scores.weight.copy_(sum(each.matrix for each in parts) / count)
-    head.scores.bias.copy_(sum(each.bias for each in parts) / count)
+    head.scores.weight.copy_(torch.stack([each.matrix for each in parts]).mean(0))
+    head.scores.bias.copy_(torch.stack([each.bias for each in parts]).mean(0))
 
     held_out = [
         _held_out_of_all(own, parts, _balanced(head, features_of(own.positions)), groups) if count > 1 else own.held_out
