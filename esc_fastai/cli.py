@@ -74,7 +74,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write redirected output in its local code page
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 
-# %% ../nbs/api/cli.ipynb #061ea035
+# %% ../nbs/api/cli.ipynb #bd195366
 def _say(result: object) -> None:
     "Print once, however many processes trained."
     if is_main_process():
@@ -227,7 +227,7 @@ def listen(
     loaded, stdin = load_model(model, device=device), cast(io.BufferedReader, sys.stdin.buffer)
     click.echo(to_csv(event_frame([])), nl=False)
     blocks = piped(stdin, sr) if source else microphone(sr, input_name)
-    for event in listen_to(loaded, blocks, None, sensitivity, source or "microphone"):
+    for event in listen_to(loaded, blocks, None, sensitivity, "stdin" if source else "microphone"):
         click.echo(to_csv(event_frame([event]), header=False), nl=False)
 
 

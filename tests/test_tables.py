@@ -70,9 +70,11 @@ def test_paths_as_people_type_them(base):
 
 
 def test_options_name_the_columns_and_the_folder(base, tmp_path, cli):
-    (tmp_path / "t.csv").write_text("Take,Who\na.wav,owl\n")
-    assert "--column label=NAME" in cli("check", tmp_path / "t.csv", code=1).stderr
-    named = ["check", tmp_path / "t.csv", "--column", "path=take", "--column", "label=Who"]
+    table = tmp_path / "far from the audio" / "t.csv"
+    table.parent.mkdir()
+    table.write_text("Take,Who\na.wav,owl\n")
+    assert "--column label=NAME" in cli("check", table, code=1).stderr
+    named = ["check", table, "--column", "path=take", "--column", "label=Who"]
     assert "--audio-folder" in cli(*named, code=1).stderr
     assert "owl" in cli(*named, "--audio-folder", base / "audio").stdout
 
