@@ -18,7 +18,8 @@ SOURCE, SITE = Path("build/site"), Path("_docs")
 def downloads_for(tutorial: Path) -> str:
     """The links under a tutorial's title."""
     links = f"""Download <a href="../downloads/{tutorial.name}" download>this notebook</a> and
-    <a href="../downloads/{WHEEL.name}" download>the library</a>, and [run it on Colab](../guide/colab_and_kaggle.ipynb)."""
+    <a href="../downloads/{WHEEL.name}" download>the library</a>,
+    and [run it on Colab](../guide/colab_and_kaggle.ipynb)."""
     if ADDRESS and ADDRESS.startswith("https://github.com/"):
         file = f"{ADDRESS.removesuffix('.git')}/blob/main/nbs/tutorials/{tutorial.name}"
         colab = file.replace("github.com", "colab.research.google.com/github")
@@ -42,7 +43,7 @@ def write_pages() -> list[dict]:
             entries.append(
                 {"objectID": href, "href": href, "title": name, "section": name, "text": f"{name} {summary}"}
             )
-        path.write_text(json.dumps(notebook))
+        path.write_text(nbformat.v4.writes(notebook))
     borrowed = sorted(NAMES.keys() - {entry["title"] for entry in entries})  # fastai's own
     return entries + [
         {"objectID": name, "href": "api/all.html", "title": name, "section": name, "text": f"{name} is fastai's"}
