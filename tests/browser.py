@@ -74,7 +74,8 @@ def test_the_site(page, width):
         page.goto(home)
         page.locator("#quarto-search button").click()
         page.locator(".aa-Input").fill(name)
-        expect(page.locator("a.search-result-link").first).to_have_attribute("href", re.compile(f"#{name}$"))
+        first_entry = page.locator("a.search-result-link").nth(1)  # Above it is the title of its page
+        expect(first_entry).to_have_attribute("href", re.compile(f"#{name}$"))
     page.goto(f"{home}/api/evaluation/cross_validate.html")
     lead = page.locator("#cross_validate").inner_text()
     assert "epochs" in lead and "<class" not in lead and "import " not in lead
