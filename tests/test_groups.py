@@ -47,17 +47,18 @@ HABITS = [
 ]
 
 
+def name_in(habit, recording, number):
+    label = "ab"[recording % 2]
+    fields = {"in_class": recording // 2, "letter": "abcd"[number], "straight": 4 * recording + number}
+    return f"{label}/{habit.format(recording=recording, number=number, label=label, **fields)}.wav"
+
+
 @pytest.mark.parametrize("habit", HABITS)
 def test_slices_stay_together_whatever_the_habit(tmp_path, habit):
     truth = {}
     for recording in range(16):
         for number in range(4):
-            label, fields = (
-                "ab"[recording % 2],
-                {"in_class": recording // 2, "letter": "abcd"[number], "straight": 4 * recording + number},
-            )
-            name = habit.format(recording=recording, number=number, label=label, **fields)
-            truth[str(write(tmp_path / label / f"{name}.wav", slice_of(recording, number)))] = recording
+            truth[str(write(tmp_path / name_in(habit, recording, number), slice_of(recording, number)))] = recording
     with pytest.warns(EscWarning, match="parts of one recording"):
         assert_grouped(load_clips(tmp_path), truth)
 
@@ -66,12 +67,7 @@ def test_slices_stay_together_whatever_the_habit(tmp_path, habit):
 def test_unrelated_files_with_such_names_stay_apart(tmp_path, habit):
     for recording in range(16):
         for number in range(4):
-            label, fields = (
-                "ab"[recording % 2],
-                {"in_class": recording // 2, "letter": "abcd"[number], "straight": 4 * recording + number},
-            )
-            name = habit.format(recording=recording, number=number, label=label, **fields)
-            write(tmp_path / label / f"{name}.wav", slice_of(4 * recording + number, 0))
+            write(tmp_path / name_in(habit, recording, number), slice_of(4 * recording + number, 0))
     assert load_clips(tmp_path).group.nunique() == 64
 
 
