@@ -332,6 +332,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'esc_fastai.core.work.progress': ('api/core/work.html#progress', 'esc_fastai/core/work.py')},
             'esc_fastai.data.cache': { 'esc_fastai.data.cache._entry': ('api/data/cache.html#_entry', 'esc_fastai/data/cache.py'),
                                        'esc_fastai.data.cache.cache_limit': ('api/data/cache.html#cache_limit', 'esc_fastai/data/cache.py'),
+                                       'esc_fastai.data.cache.cached': ('api/data/cache.html#cached', 'esc_fastai/data/cache.py'),
                                        'esc_fastai.data.cache.entry_of_bytes': ( 'api/data/cache.html#entry_of_bytes',
                                                                                  'esc_fastai/data/cache.py'),
                                        'esc_fastai.data.cache.entry_path': ('api/data/cache.html#entry_path', 'esc_fastai/data/cache.py'),

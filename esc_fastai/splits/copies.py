@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Pair', 'DETAIL_WIDTH', 'connect', 'nearest_pairs', 'likeness', 'altered_copies', 'copies_among', 'find_copies']
 
-# %% ../../nbs/api/splits/copies.ipynb #6c6ac7fd
+# %% ../../nbs/api/splits/copies.ipynb #eb3de1b2
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -16,7 +16,7 @@ from torch.nn.functional import pad
 
 from ..audio.load import Clip
 from ..core.work import do_each
-from ..data.cache import entry_path, read_entry, write_entry
+from ..data.cache import cached, entry_path
 from .fingerprints import RATE, detail, fingerprint, summaries, unit_rows
 
 # %% ../../nbs/api/splits/copies.ipynb #658fa34d
@@ -115,15 +115,13 @@ def _originals(clips: list[Clip], records: np.ndarray) -> np.ndarray:
         copies += [pair for pair, score in zip(pairs, scores, strict=True) if score > _ALIKE]
     return connect(len(clips), copies + altered)
 
-# %% ../../nbs/api/splits/copies.ipynb #47f5d1ce
+# %% ../../nbs/api/splits/copies.ipynb #e0c39749
 def copies_among(clips: list[Clip], records: np.ndarray) -> np.ndarray:
     "For each of `clips`, whose summaries are `records`, the first one that holds the same recording."
     if not clips:
         return np.zeros(0, int)
-    entry = entry_path(f"copies among {[entry_path('fingerprint', clip).stem for clip in clips]}", clips[0])
-    if (roots := read_entry(entry)) is None:
-        write_entry(entry, roots := _originals(clips, records))
-    return roots
+    what = f"copies among {[entry_path('fingerprint', clip).stem for clip in clips]}"
+    return cached(what, clips[0], lambda _: _originals(clips, records))
 
 
 def find_copies(clips: Sequence[Clip]) -> list[list[int]]:

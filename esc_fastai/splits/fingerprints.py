@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RATE', 'SUMMARY', 'detail', 'unit_rows', 'fingerprint', 'summaries']
 
-# %% ../../nbs/api/splits/fingerprints.ipynb #b2993581
+# %% ../../nbs/api/splits/fingerprints.ipynb #adcaa503
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -20,7 +20,7 @@ from ..audio.sound import fix_length
 from ..audio.steps import Trim
 from ..audio.stft import istft, power_of, stft
 from ..core.work import attempt_each
-from ..data.cache import entry_path, read_entry, write_entry
+from ..data.cache import cached
 
 # %% ../../nbs/api/splits/fingerprints.ipynb #2b1880d1
 RATE = 8000
@@ -87,7 +87,7 @@ def _spectrum(wave: Tensor) -> Tensor:
     level = (power + 1e-6 * power.max() + 1e-20).log10().mean(0)
     return level - level.mean()
 
-# %% ../../nbs/api/splits/fingerprints.ipynb #fbe74fcf
+# %% ../../nbs/api/splits/fingerprints.ipynb #3f7eeb6f
 def _compute(clip: Clip) -> np.ndarray:
     sound = load_audio(replace(clip, end=min(clip.end or np.inf, (clip.start or 0) + _SECONDS)), RATE)
     first, last = Trim(40).bounds(sound)
@@ -108,10 +108,7 @@ def _compute(clip: Clip) -> np.ndarray:
 
 def fingerprint(clip: Clip) -> np.ndarray:
     "One record with a `summary` and a `sketch`, through the cache. Silence and very short clips have none."
-    entry = entry_path("fingerprint", clip)
-    if (record := read_entry(entry)) is None:
-        write_entry(entry, record := _compute(clip))
-    return record
+    return cached("fingerprint", clip, _compute)
 
 
 def summaries(clips: Sequence[Clip]) -> tuple[np.ndarray, np.ndarray]:

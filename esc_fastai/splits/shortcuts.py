@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['bandwidth', 'traits_of', 'sampled_traits', 'Shortcut', 'find_shortcuts', 'common_bandwidth']
 
-# %% ../../nbs/api/splits/shortcuts.ipynb #761472a0
+# %% ../../nbs/api/splits/shortcuts.ipynb #da653153
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ from ..audio.load import Clip, load_audio
 from ..audio.stft import power_of, stft
 from ..core.errors import first_few
 from ..core.work import attempt_each
-from ..data.cache import entry_path, read_entry, write_entry
+from ..data.cache import cached
 from .official import has_official_folds
 from ..tables.labels import classes_of, names_in
 from ..tables.tidy import clips_in
@@ -42,7 +42,7 @@ def bandwidth(power: np.ndarray, sr: int) -> float:
             return float(hertz[np.flatnonzero(level > plateau.min() - _CLIFF_DB / 3)[-1]])
     return sr / 2
 
-# %% ../../nbs/api/splits/shortcuts.ipynb #8d5a3ee3
+# %% ../../nbs/api/splits/shortcuts.ipynb #5ab5ad28
 _SECONDS = 10
 _TRAITS = np.dtype(
     [("rate", int), ("codec", "U16"), *((name, float) for name in ("length", "bandwidth", "low", "middle", "high"))]
@@ -63,10 +63,7 @@ def _measure(clip: Clip) -> np.ndarray:
 
 def traits_of(clip: Clip) -> np.ndarray:
     "One record of the clip's `rate`, `codec`, `length`, `bandwidth`, and `low`, `middle` and `high` frequency."
-    entry = entry_path("traits", clip)
-    if (record := read_entry(entry)) is None:
-        write_entry(entry, record := _measure(clip))
-    return record
+    return cached("traits", clip, _measure)
 
 # %% ../../nbs/api/splits/shortcuts.ipynb #501266c3
 _SAMPLE = 40
