@@ -5,6 +5,7 @@ import pytest
 import timm
 import torch
 from click.testing import CliRunner
+from fastai.torch_core import set_seed
 from hypothesis import HealthCheck, settings
 from safetensors.torch import save_file
 
@@ -22,6 +23,12 @@ settings.load_profile("quick")
 def own_folders(tmp_path_factory):
     os.environ["ESC_FASTAI_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["ESC_FASTAI_DATA"] = str(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """A plain fastai learner draws on the process's random numbers, which would otherwise depend on earlier tests."""
+    set_seed(0)
 
 
 @pytest.fixture(scope="session")

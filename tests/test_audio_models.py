@@ -75,9 +75,9 @@ def test_a_learner_takes_an_audio_model(clips):
     dls = SoundDataLoaders.from_clips(clips, bs=8)
     with pytest.warns(EscWarning, match="needs its own view"):
         learn = sound_learner(dls, "openai/whisper-tiny", wd=0.25)
-    learn.fit(2, 3e-3)
+    learn.fit(8, 3e-3)  # The head's batch norm needs some twenty steps to learn its statistics
     assert learn.opt.param_groups[-1]["wd"] == 0.25 and dls.one_batch()[0].shape[1] == 3
-    assert (SoundModel.from_learner(learn).predict(clips).predicted == clips.label).mean() > 0.6
+    assert (SoundModel.from_learner(learn).predict(clips).predicted == clips.label).mean() > 0.8
 
 
 def test_the_tuned_recipe_joins_a_frozen_and_a_tuned_copy(clips, ast, tmp_path):
