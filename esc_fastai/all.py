@@ -24,7 +24,7 @@ import warnings
 
 warnings.filterwarnings("ignore", message=r"`torch\.jit\.script` is deprecated")
 
-# %% ../nbs/api/all.ipynb #dd722a0a
+# %% ../nbs/api/all.ipynb #b6e24513
 from fastai.callback.mixup import MixUp
 from fastai.data.block import CategoryBlock, DataBlock, MultiCategoryBlock
 from fastai.data.transforms import ColReader, parent_label
@@ -50,7 +50,6 @@ from .evaluation.audit import audit
 from .evaluation.compare import compare
 from .evaluation.cross_validate import cross_validate
 from .evaluation.event_result import EventResult
-from .evaluation.paper import rerun_paper
 from .evaluation.result import Result, load_result
 from .evaluation.score import evaluate
 from .features.auditory import GTCC, Gammatone, LinLogMFCC
@@ -82,6 +81,7 @@ from .models.hardware import has_gpu
 from .models.joined import Joined
 from .models.probe import Probe
 from .models.small import EANN, CatCNN, Conv1D
+from .papers.rerun import rerun_paper
 from .recipes.eann import eann_recipe, eann_table
 from .recipes.recipe import Recipe
 from .recipes.spectrogram import STRATEGY_1, STRATEGY_2

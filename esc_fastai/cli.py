@@ -33,7 +33,7 @@ from .core.errors import EscError, EscWarning
 from .core.processes import is_main_process
 from .core.work import keep_freed_memory
 
-# %% ../nbs/api/cli.ipynb #4c6cad98
+# %% ../nbs/api/cli.ipynb #e365738d
 class _Commands(click.Group):
     "Turns the user's mistakes into plain messages."
 
@@ -66,15 +66,15 @@ class _Commands(click.Group):
 def main() -> None:
     """From labelled sounds to a classifier or a detector, and a score that holds.
 
-    DATA is a folder of class folders or of annotated recordings, a table with path and label columns, or esc10, esc50
-    or us8k."""
+    DATA is a folder of class folders or of annotated recordings, a table with path and label columns, or esc10, esc50,
+    us8k or indoor."""
     keep_freed_memory()
     gc.set_threshold(50_000)  # Importing torch makes many lasting objects, which are slow to scan again and again
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write redirected output in its local code page
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 
-# %% ../nbs/api/cli.ipynb #bd195366
+# %% ../nbs/api/cli.ipynb #53793921
 def _say(result: object) -> None:
     "Print once, however many processes trained."
     if is_main_process():
@@ -288,7 +288,7 @@ def download_weights(name: str, arch: str | None, out: str) -> None:
 @FOLDS
 @training_options("na2")
 def audit_recipe(clips: Any, recipe: Any, **options: Any) -> None:
-    "Score a recipe on a leaky split and on the honest one."
+    "Score a recipe on a leaky split, as two of the papers probably did, and on the honest one, as `paper` does."
     from esc_fastai.evaluation.audit import audit
 
     _say(audit(clips, recipe, **options))
@@ -300,17 +300,27 @@ def audit_recipe(clips: Any, recipe: Any, **options: Any) -> None:
 @FOLDS
 @JOBS
 @click.option(
-    "--tables", default="preprocessing,features,aggregations,augmentation", show_default=True, help="Which to run."
+    "--paper", default="spectrograms", show_default=True, metavar="NAME", help="Or survey, eann, cats or urban."
 )
+@click.option("--tables", metavar="A,B", help="Run only these, such as features,aggregations.")
+@click.option(
+    "--row", "rows", multiple=True, metavar="NAME", help="Run only this row, such as NA-2. It may be repeated."
+)
+@click.option("--outside", metavar="DATA", help="Other recordings of the same classes, for Table 7 of spectrograms.")
+@click.option("--noise", metavar="DIR", help="Background noises for eann.  [default: generated]")
 @click.option("--strategy", type=click.IntRange(1, 2), help="Run only the rows of Strategy 1, or of Strategy 2.")
 @click.option("--na-epochs", type=int, help="Epochs in each phase of NA-1 and NA-2.")
 @SIZE
 @training_options(None)
-def paper(clips: Any, out: str, tables: str, **options: Any) -> None:
-    "Rerun the spectrogram paper's tables. A run that was stopped resumes."
-    from esc_fastai.evaluation.paper import rerun_paper
+def paper(clips: Any, out: str, tables: str | None, rows: tuple[str, ...], **options: Any) -> None:
+    "Rerun a paper's tables and figures. A run that was stopped resumes."
+    from esc_fastai.papers.rerun import rerun_paper
 
-    _say(rerun_paper(clips, out, tables=tables.split(","), **options).round(3).to_string(index=False))
+    found = rerun_paper(clips, out, tables=tables.split(",") if tables else None, rows=rows or None, **options)
+    shown = found.drop(columns=["spread", "epochs", "machine"]).dropna(axis=1, how="all")
+    _say(
+        f"{shown.round(3).to_string(index=False, na_rep='')}\n\nThe tables and figures are in {Path(out, 'paper.html')}"
+    )
 
 
 @main.command()

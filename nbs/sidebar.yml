@@ -61,6 +61,8 @@ website:
             contents: api/recipes/*
           - section: evaluation
             contents: api/evaluation/*
+          - section: papers
+            contents: api/papers/*
           - section: widgets
             contents: api/widgets/*
           - api/cli.ipynb

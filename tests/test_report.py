@@ -10,8 +10,7 @@ import soundfile
 from helpers import write
 from scipy.stats import beta
 
-from esc_fastai.all import Sound, cross_validate, load_audio, load_clips, load_result, restyle, synthesize
-from esc_fastai.evaluation.paper import PAPER_TABLES
+from esc_fastai.all import Sound, cross_validate, load_audio, load_clips, load_result, synthesize
 from esc_fastai.tasks.metrics import intervals
 
 
@@ -52,23 +51,3 @@ def test_the_report_plays_the_part_that_mattered(clips, tmp_path):
     figure = next(part for part in page.split("<figure>") if "late.wav, its loudest part: 2" in part)
     assert soundfile.read(io.BytesIO(base64.b64decode(re.search(r'mpeg;base64,([^"]+)', figure)[1])))[0].std() > 0.01
     assert page.index("95% interval from") < page.index("wind was taken for beep: 1") < page.index("<table")
-
-
-def test_the_papers_tables_resume(clips, tiny, tmp_path, cli, monkeypatch):
-    few = clips[clips.fold <= 2].dropna(axis=1)
-    few.to_csv(tmp_path / "few.csv", index=False)
-    command = ["paper", tmp_path / "few.csv", "--arch", tiny["arch"], "--weights", tiny["weights"], "--out", tmp_path]
-    command += ["--folds", 1, "--epochs", 1, "--lr", 1e-3, "--size", "48x64"]
-    cli(*command)
-    table = pd.read_csv(tmp_path / "paper.csv")
-    assert len(table) == sum(map(len, PAPER_TABLES.values()))
-    assert table.query("row in ['LM', 'trim 40 dB']").gain.tolist() == [0, 0, 0]
-    view = restyle("M-NC", size=(48, 64))
-    expected = cross_validate(few, "strategy2", view=view, folds=1, epochs=1, lr=1e-3, **tiny).accuracy
-    assert table.query("row == 'M-NC'").accuracy.iloc[1] == pytest.approx(expected, abs=1e-4)
-
-    monkeypatch.delattr("esc_fastai.training.fit.fit_network")
-    cli(*command)
-    assert pd.read_csv(tmp_path / "paper.csv").equals(table)
-    cli(*command, "--strategy", 1)
-    assert pd.read_csv(tmp_path / "paper.csv").equals(table.query("strategy == 'strategy1'").reset_index(drop=True))

@@ -21,7 +21,7 @@ from ..tables.folders import visible_files
 from ..tables.tidy import Reading, how_to_set, refuse_near_spellings, task_name, tidy_table, without_repeats
 from ..tasks.named import TASKS
 
-# %% ../../nbs/api/datasets/clips.ipynb #14dbce15
+# %% ../../nbs/api/datasets/clips.ipynb #ef372b45
 def _benchmark(path: Path, name: str) -> pd.DataFrame | None:
     if path.is_dir():
         return benchmark_table(path, only_esc10=name == "esc10")
@@ -33,9 +33,15 @@ def _benchmark(path: Path, name: str) -> pd.DataFrame | None:
 def _read_path(source: str | Path, base: Path | None, reading: Reading) -> pd.DataFrame:
     path = Path(source).expanduser().absolute()
     name = plain_name(str(source)).replace("urbansound8k", "us8k") if Path(source).name == str(source) else ""
+    if not path.exists() and name == "indoor":
+        from esc_fastai.datasets.indoor import indoor_clips  # It is gathered from other datasets, through this module
+
+        return tidy_table(indoor_clips(), path.parent, reading, name)
     if not path.exists():
         if name not in DATASETS:
-            raise EscError(f"{source}: no such file or folder. The datasets known by name are: {', '.join(DATASETS)}")
+            raise EscError(
+                f"{source}: no such file or folder. The datasets known by name are: {', '.join(DATASETS)}, indoor"
+            )
         path = dataset_folder(name).absolute()
     if not (reading.columns or base) and (benchmark := _benchmark(path, name)) is not None:
         return tidy_table(benchmark, path, reading, str(path)) if reading.task else benchmark
@@ -86,9 +92,11 @@ def read_clips(
     )
     return clips.assign(partly_annotated=True) if partly_annotated else clips
 
-# %% ../../nbs/api/datasets/clips.ipynb #b9ff5294
+# %% ../../nbs/api/datasets/clips.ipynb #bef3d4c0
 def load_clips(
-    source: str | Path | pd.DataFrame,  # "esc10", "esc50", "us8k", a folder, a CSV or Excel file, or a DataFrame
+    source: str
+    | Path
+    | pd.DataFrame,  # "esc10", "esc50", "us8k", "indoor", a folder, a CSV or Excel file, or a DataFrame
     *,
     columns: Chosen | None = None,  # Names of a table's columns, such as {"label": "Species"}
     audio_folder: str | Path | None = None,  # What a table's paths are relative to, if not to the table

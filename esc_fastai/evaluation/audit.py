@@ -31,14 +31,14 @@ from ..recipes.train import fit_examples, get_recipe
 from ..splits.folds import testable_folds
 from ..tables.tidy import clips_in, task_name
 
-# %% ../../nbs/api/evaluation/audit.ipynb #54c5ce70
+# %% ../../nbs/api/evaluation/audit.ipynb #314bd0d7
 def _leaky_arm(job: FoldJob) -> dict[str, float]:
     recipe, split, seed = job.recipe, job.split, job.seed
     clips = pd.concat([split.train, split.test, split.left_out])
     examples = examples_of(clips, recipe.views.train)
     order = np.random.default_rng([seed, abs(int(split.test.fold.iloc[0]))]).permutation(len(examples))
     test, train = ([examples[i] for i in part] for part in np.split(order, [len(split.test) * len(recipe.views.train)]))
-    model, _ = fit_examples(recipe, train, job.seconds, job.task, seed=seed, what="Leaky split")
+    model, _ = fit_examples(recipe, train, job.task, seed=seed, what="Leaky split")
     verdicts = model.verdicts((example.label, example.array()) for example in test)
     right = [
         said == label

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Folds', 'choose_splits', 'plan_folds', 'run_jobs', 'run_recipes', 'cross_validate']
 
-# %% ../../nbs/api/evaluation/cross_validate.ipynb #6b5cdcf7
+# %% ../../nbs/api/evaluation/cross_validate.ipynb #32e1d76f
 import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
@@ -16,7 +16,6 @@ from typing import Any, Unpack
 import pandas as pd
 import torch
 
-from ..audio.load import Clip
 from ..core.errors import require, warn
 from ..core.files import OutFolder
 from ..core.processes import is_main_process
@@ -27,7 +26,7 @@ from ..datasets.clips import load_clips
 from .event_result import EventResult
 from .event_score import event_doubts
 from .result import Result
-from .run_fold import FoldJob, run_fold
+from .run_fold import FoldJob, kept_fold, run_fold
 from .score import with_places
 from .summary import RESULT_FILES, describe_data
 from ..inference.storage import claim_model_folder, write_model
@@ -60,24 +59,19 @@ def choose_splits(clips: pd.DataFrame, folds: Folds) -> list[Split]:
 
     return list(map(with_twins, splits))
 
-# %% ../../nbs/api/evaluation/cross_validate.ipynb #1ee414f0
-def plan_folds(
-    clips: pd.DataFrame, recipes: list[Recipe], folds: Folds, seed: int, **folders: Path | None
-) -> list[FoldJob]:
-    "A job for each recipe on each split, with the cache filled for all of them."
-    task, jobs, seconds = task_of(clips), [], dict[Clip, float]()
+# %% ../../nbs/api/evaluation/cross_validate.ipynb #d158f706
+def plan_folds(clips: pd.DataFrame, recipes: list[Recipe], folds: Folds, seed: int, **options: Any) -> list[FoldJob]:
+    "A job for each recipe on each split. `options` are further fields of a `FoldJob`."
+    task, jobs = task_of(clips), []
     for recipe in recipes:
         recipe.check_task(task)
     keep_freed_memory()
     for recipe, split in product(recipes, choose_splits(clips, folds)):
         completed, notes = (recipe, ()) if task.name == "events" else recipe.for_clips(split.train)
-        jobs.append(FoldJob(completed, replace(split, notes=split.notes + notes), task, seconds, seed, **folders))
-    if task.name != "events":
-        views = [view for job in jobs for view in (*job.recipe.views.train, *job.recipe.views.test)]
-        seconds |= prepare(views, clips_in(clips))
+        jobs.append(FoldJob(completed, replace(split, notes=split.notes + notes), task, seed, **options))
     return jobs
 
-# %% ../../nbs/api/evaluation/cross_validate.ipynb #466b697d
+# %% ../../nbs/api/evaluation/cross_validate.ipynb #0ef51c55
 def _in_parallel(job: FoldJob, device: Device, seats: Path) -> Any:
     with free_seat(seats) as seat:
         with on_device(device):
@@ -91,6 +85,8 @@ def run_jobs(clips: pd.DataFrame, recipes: list[Recipe], jobs: list[FoldJob], n_
     from joblib import Parallel, delayed, effective_n_jobs
 
     is_events = task_name(clips) == "events"
+    if not is_events and (left := [job.recipe.views for job in jobs if not kept_fold(job)]):
+        prepare([view for views in left for view in (*views.train, *views.test)], clips_in(clips))
     data = describe_data(clips, event_doubts(clips) if is_events else find_shortcuts(clips))
     for doubt in data["doubts"]:
         warn(doubt)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Result', 'load_result']
 
-# %% ../../nbs/api/evaluation/result.ipynb #c98581b8
+# %% ../../nbs/api/evaluation/result.ipynb #8dc984e5
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -17,14 +17,14 @@ from ..core.errors import EscError
 from ..core.plots import png
 from ..core.stored import read_stored, stored_json
 from .event_result import EventFold, EventResult
-from .fold import RESULTS_FORMAT, Fold
+from .fold import RESULTS_FORMAT, Counts, Fold
 from .plots import plot_confusion, plot_losses
 from .report import report_html
 from .summary import Summary
 from ..tables.spreadsheet import to_csv
 from ..tasks.task import Answers, Task
 
-# %% ../../nbs/api/evaluation/result.ipynb #f7b68110
+# %% ../../nbs/api/evaluation/result.ipynb #70a75d13
 _MANY_TWINS = 0.1
 
 
@@ -98,6 +98,16 @@ class Result(Summary):
         "The confusion matrix of all the folds together."
         return self.task.confusion(self.answers)
 
+    @property
+    def example_confusion(self) -> pd.DataFrame:
+        "The same for single pictures or frames."
+        return _summed([fold.example_counts for fold in self.folds])
+
+    @property
+    def training_confusion(self) -> pd.DataFrame:
+        "The same for the examples of the training clips, where `rerun_paper` scored them."
+        return _summed([fold.training_counts for fold in self.folds])
+
     @cached_property
     def per_class(self) -> pd.DataFrame:
         "Each class's scores over all the folds together."
@@ -119,6 +129,12 @@ class Result(Summary):
 
     def files(self, *, audio: bool = True) -> dict[str, bytes | None]:
         return _files(self, audio)
+
+# %% ../../nbs/api/evaluation/result.ipynb #977c071a
+def _summed(counts: list[Counts]) -> pd.DataFrame:
+    tables = pd.concat([pd.DataFrame.from_dict(each, orient="index") for each in counts]).groupby(level=0).sum()
+    classes = sorted({*tables.index, *tables.columns})
+    return tables.reindex(index=classes, columns=classes, fill_value=0).astype(int)
 
 # %% ../../nbs/api/evaluation/result.ipynb #5159316e
 def _title(result: Result) -> str:

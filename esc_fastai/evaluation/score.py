@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['with_places', 'score_fold', 'evaluate', 'read_test_clips']
 
-# %% ../../nbs/api/evaluation/score.ipynb #2cf760ed
+# %% ../../nbs/api/evaluation/score.ipynb #e115df0f
 import time
 import warnings
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -21,7 +22,7 @@ from ..data.examples import clip_id, prepare
 from ..datasets.clips import read_clips
 from .event_result import EventResult
 from .event_score import event_doubts, score_events
-from .fold import Fold
+from .fold import Counts, Fold
 from .result import Result
 from .summary import describe_data
 from ..images.named import as_scheme, restyle
@@ -31,11 +32,11 @@ from ..inference.load import as_model
 from ..models.hardware import describe_hardware
 from ..splits.folds import with_groups
 from ..splits.shortcuts import find_shortcuts
-from ..tables.labels import classes_of
+from ..tables.labels import Label, classes_of
 from ..tables.tidy import clips_in, task_name
 from ..tasks.events import is_background
 
-# %% ../../nbs/api/evaluation/score.ipynb #2d550289
+# %% ../../nbs/api/evaluation/score.ipynb #222fac6a
 def with_places(table: pd.DataFrame) -> pd.DataFrame:
     "A clip table whose rows remember where they stand."
     return table.assign(
@@ -45,15 +46,19 @@ def with_places(table: pd.DataFrame) -> pd.DataFrame:
 
 def score_fold(model: Any, test: pd.DataFrame, number: int, *, cache: bool = False) -> Fold:
     "What `model` says of the rows of a clip table."
-    began, means, examples, right = time.perf_counter(), [], 0, 0
+    began, means, pairs = time.perf_counter(), [], Counter[tuple[Label, Label]]()
     rendered = ((label, model.render(clip)) for label, clip in zip(test.label, clips_in(test), strict=True))
     for label, verdict in model.verdicts(progress(rendered, "Scoring", len(test)), cache=cache):
         means.append(verdict.probabilities.tolist())
-        examples += len(verdict.by_example)
-        right += model.task.decide(verdict.by_example, model.classes).predicted.count(label)
+        pairs.update((label, said) for said in model.task.decide(verdict.by_example, model.classes).predicted)
+    right, counts = sum(times for (label, said), times in pairs.items() if label == said), Counts()
+    for (label, said), times in pairs.items():
+        if isinstance(label, str):
+            counts.setdefault(label, {})[str(said)] = times
     kept = test.columns.intersection(["path", "start", "end", "group", "label", "row", "place", "has_twin"])
     clips, seconds = {column: test[column].tolist() for column in kept}, time.perf_counter() - began
-    return Fold(number, seconds, 0, list(model.classes), clips, means, examples, right, task=to_json(model.task))
+    fold = Fold(number, seconds, 0, list(model.classes), clips, means, pairs.total(), right)
+    return replace(fold, task=to_json(model.task), example_counts=counts)
 
 # %% ../../nbs/api/evaluation/score.ipynb #56483e7f
 def _with_view(model: Any, view: Any) -> Any:

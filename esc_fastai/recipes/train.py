@@ -6,7 +6,7 @@
 __all__ = ['RECIPES', 'find_recipe', 'get_recipe', 'check_seed', 'fit_examples', 'fit_events', 'train', 'save_weights']
 
 # %% ../../nbs/api/recipes/train.ipynb #f8ac0c21
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -14,7 +14,6 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from ..audio.load import Clip
 from ..core.disk import writing_to
 from ..core.errors import EscError, lookup, require, warn
 from ..core.values import to_json
@@ -57,7 +56,7 @@ def get_recipe(recipe: str | Recipe = "default", **settings: Unpack[Settings]) -
     "A recipe, or the one of that name, with `settings` applied."
     return find_recipe(recipe).changed(settings)
 
-# %% ../../nbs/api/recipes/train.ipynb #2decd3f0
+# %% ../../nbs/api/recipes/train.ipynb #3fbdcdcb
 def check_seed(seed: int) -> None:
     "Refuse a seed that not every library takes."
     require(
@@ -68,7 +67,6 @@ def check_seed(seed: int) -> None:
 def fit_examples(
     recipe: Recipe,
     examples: Sequence[Example],
-    seconds: Mapping[Clip, float],  # What `prepare` returned
     task: Task = Single(),  # noqa: B008
     *,
     watch: Sequence[Example] = (),  # Only for the loss curve
@@ -89,13 +87,13 @@ def fit_examples(
 
     keep_freed_memory()
     fitted = recipe.model.fit(Job(examples, classes, task, train_network, seed, what))
-    trained_on = TrainingClips.of([seconds[clip] for clip in labels], labels)
+    trained_on = TrainingClips.of([clip.duration() for clip in labels], labels)
     model = SoundModel(fitted.classifier, recipe.model, recipe.views.test, classes, trained_on, to_json(recipe), task)
     if (held_out := fitted.held_out) is None:
         return with_thresholds(model, labels, label_matrix(labels.values(), classes)), fitted.history
     return replace(model, task=task.with_thresholds(lambda: held_out)), fitted.history
 
-# %% ../../nbs/api/recipes/train.ipynb #028c94f1
+# %% ../../nbs/api/recipes/train.ipynb #cfb0da94
 def fit_events(recipe: Recipe, table: pd.DataFrame, seed: int = 0, what: str = "Training") -> SoundModel:
     "A detector of the events in a table."
     check_seed(seed)
@@ -126,8 +124,8 @@ def train(
         if kind.name == "events":
             return fit_events(method, table, seed)
         method, _ = method.for_clips(table)
-        seconds = prepare(method.views.train, clips_in(table))
-        return fit_examples(method, examples_of(table, method.views.train), seconds, kind, seed=seed)[0]
+        prepare(method.views.train, clips_in(table))
+        return fit_examples(method, examples_of(table, method.views.train), kind, seed=seed)[0]
 
 # %% ../../nbs/api/recipes/train.ipynb #1c2e36c0
 def save_weights(

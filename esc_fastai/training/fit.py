@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fit_network']
 
-# %% ../../nbs/api/training/fit.ipynb #26ae513a
+# %% ../../nbs/api/training/fit.ipynb #6df74a99
 import math
 import os
 import tempfile
@@ -43,14 +43,10 @@ from esc_fastai.training.feed import (
     shared_outputs,
 )
 from .learner import sound_learner
-from .loaders import batch_size
 from .optimizer import FusedAdam
-from .schedule import FALLBACK_LR, SWEEP, Phase, Schedule, valley_rate
+from .schedule import FALLBACK_LR, SWEEP, WATCHED_EPOCHS, Phase, Schedule, batch_size, valley_rate
 
-# %% ../../nbs/api/training/fit.ipynb #8ee3f62f
-_WATCHED_EPOCHS = 7
-
-
+# %% ../../nbs/api/training/fit.ipynb #2a55f99a
 class _Record(Callback):
     "Collects the losses of each step and each epoch, and shows a progress bar."
 
@@ -71,7 +67,7 @@ class _Record(Callback):
         self.random_state = torch.get_rng_state()
 
     def before_validate(self) -> None:
-        epochs_left, every = self.n_epoch - 1 - self.epoch, math.ceil(self.n_epoch / _WATCHED_EPOCHS)
+        epochs_left, every = self.n_epoch - 1 - self.epoch, math.ceil(self.n_epoch / WATCHED_EPOCHS)
         self.watching = bool(len(self.dl)) and epochs_left % every == 0
         if not self.watching:
             raise CancelValidException
@@ -87,7 +83,7 @@ class _Record(Callback):
     def after_fit(self) -> None:
         self.bar.close()
 
-# %% ../../nbs/api/training/fit.ipynb #43cb2a41
+# %% ../../nbs/api/training/fit.ipynb #1cd12af4
 @contextmanager
 def _as_the_only_process() -> Iterator[None]:
     hidden = {name: os.environ.pop(name) for name in ("WORLD_SIZE", "RANK") if name in os.environ}
@@ -97,11 +93,13 @@ def _as_the_only_process() -> Iterator[None]:
         os.environ.update(hidden)
 
 
-def _find_rate(learn: Learner, what: str) -> float | None:
+def _sweep(learn: Learner, what: str) -> dict[str, list[float]]:
+    "The `rates` that `lr_find` tried, and their `losses`."
     record = _Record(f"{what}, finding the rate", int(SWEEP["num_it"]))
     with learn.added_cbs(record), _as_the_only_process():
         learn.lr_find(**SWEEP, show_plot=False, suggest_funcs=None)
-    return valley_rate(learn.recorder.lrs, [float(loss) for loss in record.step_losses[: len(learn.recorder.lrs)]])
+    rates = [float(rate) for rate in learn.recorder.lrs]
+    return {"rates": rates, "losses": [float(loss) for loss in record.step_losses[: len(rates)]]}
 
 # %% ../../nbs/api/training/fit.ipynb #3b7a2026
 @dataclass(frozen=True)
@@ -151,7 +149,7 @@ def _train_phase(learn: Learner, phase: Phase, lr: float, body_rate: float, what
         raise EscError(f"Training diverged at a learning rate of {lr:g}. Give a lower one with --lr, or lr=")
     return record.epoch_losses
 
-# %% ../../nbs/api/training/fit.ipynb #eabd8de1
+# %% ../../nbs/api/training/fit.ipynb #c46a6ab4
 def _train_phases(learn: Learner, feed: _Feed, what: str) -> list[dict]:
     net, schedule, history = learn.model, feed.schedule, []
     base = schedule.lr or FALLBACK_LR
@@ -160,11 +158,13 @@ def _train_phases(learn: Learner, feed: _Feed, what: str) -> list[dict]:
         learn.freeze_to(phase.frozen)
         first, learn.dls = feed.after_frozen(net, phase.frozen)
         learn.model = LaterStages(net, first)
-        found = None if schedule.lr else on_main_process(partial(_find_rate, learn, title))
+        sweep = None if schedule.lr else on_main_process(partial(_sweep, learn, title))
+        found = valley_rate(**sweep) if sweep else None
         base = found / phase.lr_share if found and number == 1 else base
         lr = min(found or math.inf, base * phase.lr_share)
         source = "given" if schedule.lr else "lr_find" if found == lr else "fallback"
         losses = _train_phase(learn, phase, lr, net.spec.body_rate, title)
+        losses[0] |= {"sweep": sweep} if sweep else {}
         history += [{"phase": number, "lr": lr, "lr_from": source} | epoch for epoch in losses]
     return history
 
