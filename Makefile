@@ -26,7 +26,7 @@ bench: .venv/installed
 gpu: .venv/installed
 	$(BIN)/pytest -q tests/test_gpu.py
 	if $(BIN)/python -c "import torch; exit(not torch.cuda.is_available())"; then \
-		$(BIN)/python benchmarks/speed.py "$(DATA)" --only strategy2 prediction; fi
+		$(BIN)/python benchmarks/speed.py "$(DATA)" --only strategy2 na2 prediction; fi
 
 # After editing a notebook
 export: .venv/installed

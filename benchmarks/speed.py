@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shutil
 import sys
 import tempfile
 from functools import partial
@@ -141,28 +142,44 @@ def auditory(args):
     yield row("NB-ACF of 3 clips", "plain scipy", 8, theirs, ours, correlation(blocks, 0.99))
 
 
-def training(args, work, strategy, folds, target):
+STOCK_OPTIONS = {"strategy1": ["--strategy", 1], "strategy2": ["--strategy", 2], "na2": ["--strategy", 2, "--na2"]}
+
+
+def training(data, arch, work, recipe, folds, target):
     """Every fold is the same amount of work, so the stock pipeline trains the first and that time counts for each."""
-    options = ["--arch", args.arch, "--strategy", strategy, "--folds", 1]
-    theirs, peer = timed(lambda out: json.loads(run(sys.executable, HERE / "stock.py", args.data, out, *options)))
+    options = ["--arch", arch, *STOCK_OPTIONS[recipe], "--folds", 1]
+    theirs, peer = timed(lambda out: json.loads(run(sys.executable, HERE / "stock.py", data, out, *options)))
     theirs += (len(folds) - 1) * peer["seconds"]
-    options = ["--arch", args.arch, "--recipe", f"strategy{strategy}", "--folds", ",".join(map(str, folds))]
-    options += ["--lr", 3e-3] if strategy == 2 else []
-    ours, out = timed(lambda out: (run(COMMAND, "cv", args.data, "--out", out, *options), out)[1])
-    own = esc.load_result(out).fold_metrics.accuracy[1]
-    agreement = f"{own:.1%} against {peer['accuracy']:.1%} on fold 1"
-    assert own > peer["accuracy"] - 0.08, agreement  # Six clips of eighty
-    return row(f"{work}, {args.arch}", "stock", target, theirs, ours, agreement)
+    options = ["--arch", arch, "--recipe", recipe, "--folds", ",".join(map(str, folds))]
+    options += [] if recipe == "strategy1" else ["--lr", 3e-3]
+    ours, out = timed(lambda out: (run(COMMAND, "cv", data, "--out", out, *options), out)[1])
+    result = esc.load_result(out)
+    own, clips = result.fold_metrics.example_accuracy[1], len(result.folds[0].probabilities)
+    agreement = f"{own:.1%} against {peer['accuracy']:.1%} of fold 1's pictures"
+    assert own > peer["accuracy"] - 0.7 / clips**0.5, agreement  # Six clips of eighty, or two of ten
+    return row(f"{work}, {arch}", "stock", target, theirs, ours, agreement)
+
+
+def fine_tuning_target():
+    machine = describe_hardware()
+    return 3 if machine["gpu"] else 4 if machine["training_precision"] == "bfloat16" else 2.2
 
 
 def strategy2(args):
-    machine = describe_hardware()
-    target = 3 if machine["gpu"] else 4 if machine["training_precision"] == "bfloat16" else 2.2
-    yield training(args, "Strategy 2, one fold, whole process", 2, [1], target)
+    yield training(args.data, args.arch, "Strategy 2, one fold, whole process", "strategy2", [1], fine_tuning_target())
+
+
+def na2(args):
+    """One clip of each class and fold makes about as many pictures as Strategy 2 has of all the clips."""
+    folder = Path(tempfile.mkdtemp())
+    for path in map(Path, esc.load_clips(args.data).drop_duplicates(["label", "fold"]).path):
+        (folder / path.parent.name).mkdir(exist_ok=True)
+        shutil.copy(path, folder / path.parent.name)
+    yield training(folder, args.arch, "NA-2, one fold of 50 clips, whole process", "na2", [1], fine_tuning_target())
 
 
 def strategy1(args):
-    yield training(args, "Strategy 1, five folds, whole process", 1, [1, 2, 3, 4, 5], 20)
+    yield training(args.data, args.arch, "Strategy 1, five folds, whole process", "strategy1", [1, 2, 3, 4, 5], 20)
 
 
 def prediction(args):
@@ -197,6 +214,7 @@ PARTS = {
         detection,
         one_file,
         strategy2,
+        na2,
         strategy1,
     )
 }

@@ -43,7 +43,7 @@ def log_mel_pictures(files, out):
 
 
 def na2_pictures(files, out):
-    rng = np.random.default_rng(0)
+    rng, made = np.random.default_rng(0), []
     for file in files:
         wave = trimmed(file)
         tiles = {"Mel": mel(wave)}
@@ -57,7 +57,8 @@ def na2_pictures(files, out):
                 values = tiles[f"{name}-{level}"] = log_step(values, offset, divisor)
         pairs = [("Mel", name) for name in list(tiles)[1:]] + [(f"TS-{n}", f"WN-{n}") for n in ("LM", "L2M", "L3M")]
         for top, bottom in pairs:
-            save([tiles[top], tiles[bottom]], out / file.parent.name / f"{file.stem}.{top}+{bottom}.png")
+            made.append(save([tiles[top], tiles[bottom]], out / file.parent.name / f"{file.stem}.{top}+{bottom}.png"))
+    return made
 
 
 def learner(pictures, fold, arch):
@@ -90,8 +91,9 @@ if __name__ == "__main__":
     parser.add_argument("--arch", default="densenet121.ra_in1k")
     parser.add_argument("--strategy", type=int, default=2)
     parser.add_argument("--epochs", type=int, default=7)
+    parser.add_argument("--na2", action="store_true", help="nine pictures a clip, in place of one")
     args = parser.parse_args()
-    made = log_mel_pictures(sorted(args.data.glob("*/*.ogg")), args.out)
+    made = (na2_pictures if args.na2 else log_mel_pictures)(sorted(args.data.glob("*/*.ogg")), args.out)
     for number in args.folds:
         began = time.perf_counter()
         score = run_fold(made, number, args.arch, args.strategy, args.epochs)
