@@ -67,7 +67,7 @@ def clues(scores: Tensor) -> Tensor:
     rivals = torch.where(scores >= best[:, :1], best[:, 1:], best[:, :1])
     return torch.stack([shifted(scores, -2), shifted(scores, -1), scores, rivals], -1)
 
-# %% ../../nbs/api/detection/detector.ipynb #6e5690e6
+# %% ../../nbs/api/detection/detector.ipynb #3f3b6140
 _TILES_AT_ONCE = 32
 
 
@@ -89,7 +89,7 @@ class DetectorNet(StoredModule):
         return as_records([torch.cat(part).numpy() for part in zip(*parts, strict=True)])
 
     def features(self, records: np.ndarray) -> np.ndarray:
-        return self.readers.run(records, _TILES_AT_ONCE)
+        return self.readers.run(records, _TILES_AT_ONCE, is_mixed=True)
 
     def code(self, features: Tensor, tiles: Tensor) -> Tensor:
         return torch.cat([self.folding(features), self.view.audible(tiles)[:, None].float()], 1)

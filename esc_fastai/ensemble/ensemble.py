@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['pooled', 'EnsembleNet', 'Ensemble']
 
-# %% ../../nbs/api/ensemble/ensemble.ipynb #1891c9e0
+# %% ../../nbs/api/ensemble/ensemble.ipynb #0cfc7967
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -47,7 +48,7 @@ def pooled(features: Tensor, view: View, examples: Tensor) -> Tensor:
     weights = 10.0 ** ((examples.float().amax((1, 2)) / 255 - 1) * view.db / _TENTH_DB)
     return (features * (weights / weights.sum())[:, None]).sum(0, keepdim=True)
 
-# %% ../../nbs/api/ensemble/ensemble.ipynb #fe01c5e0
+# %% ../../nbs/api/ensemble/ensemble.ipynb #362b5d3f
 class EnsembleNet(StoredModule):
     "The `Classifier` that an `Ensemble` fits."
 
@@ -66,17 +67,22 @@ class EnsembleNet(StoredModule):
         return self.head(pooled(self.readers(parts), self.readers.views[0], parts[0]))
 
     def features(
-        self, sounds: Iterable[tuple[Key, np.ndarray]], *, cache: bool = False, keep: bool = True
+        self,
+        sounds: Iterable[tuple[Key, np.ndarray]],
+        *,
+        cache: bool = False,
+        keep: bool = True,
+        is_mixed: bool = False,
     ) -> Iterator[tuple[Key, Tensor]]:
         "Each key with the `[1, features]` of its examples."
-        lead = self.readers.views[0]
+        lead, run = self.readers.views[0], partial(self.readers.run, is_mixed=is_mixed)
         marked = (((key, parts_of(examples)[0]), examples) for key, examples in sounds)
         if cache:
             kinds = tuple(view.input_kind for view in self.readers.views)
-            name = f"{digest((self.spec.encoders, kinds))} {weights_key(self.readers)} {half_type(self.device)}"
-            found = through_cache(self.readers.run, name, marked, keep=lambda _: keep)
+            name = f"{digest((self.spec.encoders, kinds))} {weights_key(self.readers)} {is_mixed and half_type(self.device)}"
+            found = through_cache(run, name, marked, keep=lambda _: keep)
         else:
-            found = in_batches(self.readers.run, marked)
+            found = in_batches(run, marked)
         return (
             (key, pooled(torch.from_numpy(rows), lead, torch.from_numpy(first.copy()))) for (key, first), rows in found
         )
@@ -105,7 +111,7 @@ class EnsembleNet(StoredModule):
             heats.append(torch.stack([each.heat(score, picture) for each in taps]).sum(0))
         return torch.cat(heats).relu().cpu().numpy() if heats else None
 
-# %% ../../nbs/api/ensemble/ensemble.ipynb #183f7c78
+# %% ../../nbs/api/ensemble/ensemble.ipynb #473a7e43
 @dataclass(frozen=True, repr=False)
 class Ensemble(Model):
     "Ridge regression on the features of several frozen `encoders`."
@@ -141,9 +147,12 @@ class Ensemble(Model):
 
         def features_of(rows: np.ndarray) -> Tensor:
             features = torch.empty(len(rows), sum(net.readers.widths))
-            sounds = ((number, job.examples[row].array()) for number, row in enumerate(progress(rows, job.what)))
-            for number, found in net.features(sounds, cache=True, keep=keep):
-                features[number] = found[0]
+            examples = [job.examples[row] for row in rows]
+            for kind in dict.fromkeys(example.view for example in examples):
+                places = [place for place, example in enumerate(examples) if example.view == kind]
+                sounds = ((place, examples[place].array()) for place in progress(places, job.what))
+                for place, found in net.features(sounds, cache=True, keep=keep, is_mixed=kind != kind.unaugmented()):
+                    features[place] = found[0]
             return features
 
         truth = label_matrix((example.label for example in job.examples), job.classes)

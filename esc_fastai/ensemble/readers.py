@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['views_needed', 'Readers', 'safe_deviations', 'Balance']
 
-# %% ../../nbs/api/ensemble/readers.ipynb #e8a0dab4
+# %% ../../nbs/api/ensemble/readers.ipynb #b3e750a5
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def views_needed(encoders: Sequence[Encoder]) -> list[View | None]:
     "Each different view that `encoders` need, with None for a picture."
     return sorted(dict.fromkeys(encoder.required_view() for encoder in encoders), key=lambda view: view is not None)
 
-# %% ../../nbs/api/ensemble/readers.ipynb #e1915bab
+# %% ../../nbs/api/ensemble/readers.ipynb #690ce162
 class Readers(nn.Module):
     "The features of several encoders."
 
@@ -58,11 +59,11 @@ class Readers(nn.Module):
     def forward(self, parts: Sequence[Tensor]) -> Tensor:
         return self.features([view.to_input(part) for view, part in zip(self.views, parts, strict=True)])
 
-    def run(self, examples: np.ndarray, rows: int | None = None) -> np.ndarray:
-        "The features of rendered examples, `rows` at a time."
+    def run(self, examples: np.ndarray, rows: int | None = None, *, is_mixed: bool = False) -> np.ndarray:
+        "The features of rendered examples, `rows` at a time, in full or in mixed precision."
         device = next(self.parameters()).device
         parts = [torch.from_numpy(part.copy()).split(rows or batch_rows(device)) for part in parts_of(examples)]
-        with torch.inference_mode(), full_precision(), mixed_precision(device):
+        with torch.inference_mode(), full_precision(), mixed_precision(device) if is_mixed else nullcontext():
             found = [self([part.to(device) for part in batch]) for batch in zip(*parts, strict=True)]
         return torch.cat(found).cpu().numpy()
 
