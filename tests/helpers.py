@@ -1,7 +1,11 @@
+import os
+import subprocess
+import sys
 from fractions import Fraction
 
 import av
 import numpy as np
+import pytest
 import soundfile
 
 from esc_fastai.all import Sound, synthesize
@@ -61,3 +65,15 @@ def room(seed, seconds=4.0, sr=16000):
         np.arange(round(seconds * sr)), np.linspace(0, seconds * sr, 25), rng.uniform(0.2, 1, 25)
     )
     return Sound((0.3 * wave / np.abs(wave).max()).astype(np.float32), sr)
+
+
+def with_peak_memory(*words):
+    """The lines that `esc-fastai` prints for these words, and the most kilobytes that it held."""
+    if not hasattr(os, "wait4"):
+        pytest.skip("needs wait4")
+    # A child's peak starts at its parent's size, so a small process stands in between.
+    measure = "import os, subprocess, sys; print(os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)[2].ru_maxrss)"
+    command = [sys.executable, "-c", "from esc_fastai.cli import main; main()", *words]
+    printed = subprocess.run([sys.executable, "-c", measure, *command], capture_output=True, text=True).stdout
+    *lines, peak = printed.splitlines()
+    return lines, int(peak)

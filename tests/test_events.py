@@ -1,7 +1,6 @@
 """Finding events in long recordings."""
 
 import io
-import subprocess
 import sys
 import types
 
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
-from helpers import flags, scene, write
+from helpers import flags, scene, with_peak_memory, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -246,20 +245,9 @@ def test_hours_of_background_are_sampled_and_rare_events_kept():
 
 def test_memory_does_not_grow_with_length(detector, tmp_path):
     model, peaks = load_model(detector).export(tmp_path / "model.onnx").path, []
-    measure = "import os, subprocess, sys; print(os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)[2].ru_maxrss)"
     for minutes in (4, 30):
         soundfile.write(tmp_path / "long.wav", np.tile(scene(EVENTS).samples, 3 * minutes), 16000)
-        command = [
-            sys.executable,
-            "-c",
-            "from esc_fastai.cli import main; main()",
-            "detect",
-            model,
-            tmp_path / "long.wav",
-        ]
-        lines = subprocess.run(
-            [sys.executable, "-c", measure, *command], capture_output=True, text=True
-        ).stdout.splitlines()
-        assert len(lines) == 2 + 9 * minutes
-        peaks.append(int(lines[-1]))
+        lines, peak = with_peak_memory("detect", model, tmp_path / "long.wav")
+        assert len(lines) == 1 + 9 * minutes
+        peaks.append(peak)
     assert peaks[1] < 1.15 * peaks[0]

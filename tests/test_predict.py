@@ -1,14 +1,11 @@
 import io
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 import soundfile
 import torch
-from helpers import write
+from helpers import with_peak_memory, write
 
 from esc_fastai.all import SILENT, EscWarning, Sound, events, load_audio, load_clips, load_model, synthesize, train
 
@@ -83,30 +80,15 @@ def test_joined_esc10_clips_come_back_in_place(real, tmp_path):
     assert (timeline.predicted.values == test.label.values).mean() > 0.5
 
 
-@pytest.mark.skipif(not hasattr(os, "wait4"), reason="needs wait4")
 def test_memory_does_not_grow_with_length(forest, tmp_path):
     minute, peaks = np.resize(joined(["wind", "beep"]).resample(8000).samples, 480_000), []
-    # A child's peak starts at its parent's size, so a small process stands in between.
-    measure = (
-        "import os, subprocess, sys; child = subprocess.Popen(sys.argv[1:]); print(os.wait4(child.pid, 0)[2].ru_maxrss)"
-    )
     for minutes in (18, 180):
         with soundfile.SoundFile(tmp_path / "long.wav", "w", 8000, 1) as file:
             for _ in range(minutes):
                 file.write(minute)
-        command = [
-            sys.executable,
-            "-c",
-            "from esc_fastai.cli import main; main()",
-            "predict",
-            forest,
-            tmp_path / "long.wav",
-        ]
-        lines = subprocess.run(
-            [sys.executable, "-c", measure, *command], capture_output=True, text=True
-        ).stdout.splitlines()
-        assert float(lines[-2].split(",")[2]) == pytest.approx(60 * minutes, abs=0.2)
-        peaks.append(int(lines[-1]))
+        lines, peak = with_peak_memory("predict", forest, tmp_path / "long.wav")
+        assert float(lines[-1].split(",")[2]) == pytest.approx(60 * minutes, abs=0.2)
+        peaks.append(peak)
     assert peaks[1] < 1.2 * peaks[0]
 
 
