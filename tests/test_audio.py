@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from esc_fastai.all import VIEWS, Clip, EscError, Sound, load_audio, synthesize
 from esc_fastai.audio.load import windows
+from esc_fastai.splits.shortcuts import traits_of
 
 SIREN = synthesize("siren", sr=44100)
 
@@ -190,3 +191,8 @@ def test_every_16_bit_value_is_read_as_libsndfile_reads_it(tmp_path, suffix):
     found = load_audio(path).samples
     assert found.dtype == np.float32
     assert np.array_equal(found, soundfile.read(path, dtype="float32")[0])
+
+
+def test_plain_samples_are_one_codec_in_any_container(tmp_path):
+    paths = write(tmp_path / "a.wav", subtype="PCM_16"), encode(tmp_path / "a.mkv", tone(440), "pcm_s16le")
+    assert {traits_of(Clip(str(path)))["codec"][0] for path in paths} == {"pcm_16"}

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['FfmpegDecoder', 'open_with_ffmpeg']
 
-# %% ../../nbs/api/audio/ffmpeg.ipynb #48074ecb
+# %% ../../nbs/api/audio/ffmpeg.ipynb #9768613a
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -44,7 +45,7 @@ def _silence_like(frame: av.AudioFrame, seconds: float) -> av.AudioFrame:
         plane.update(bytes(plane.buffer_size))
     return silence
 
-# %% ../../nbs/api/audio/ffmpeg.ipynb #bcbdb4e6
+# %% ../../nbs/api/audio/ffmpeg.ipynb #fed1bfaf
 _STATES_LENGTH = {"mov", "matroska", "flac", "asf", "avi", "caf", "wv", "ape"}
 _SEEKS_EXACTLY = {"mp3", "mov", "wav"}
 _MISSING_SECONDS = 0.25  # A stated length may be this far out
@@ -61,6 +62,7 @@ class FfmpegDecoder:
         if self.stream.codec_context is None or not self.stream.codec_context.sample_rate:
             raise EscError(f"{path}: is not audio in a format that can be decoded")
         self.sr, self.codec = self.stream.codec_context.sample_rate, self.stream.codec_context.codec.canonical_name
+        self.codec = re.sub(r"^pcm_s(\d+)[lb]e$", r"pcm_\1", self.codec)  # As libsndfile calls plain samples
         check_format(self.sr, self.stream.codec_context.layout.nb_channels, path)
         self.kind = container.format.name.split(",")[0]
         self.origin = float((self.stream.start_time or 0) * self.stream.time_base)
