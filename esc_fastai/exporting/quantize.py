@@ -15,15 +15,16 @@ import numpy as np
 
 from .runtime import needs_extra
 
-# %% ../../nbs/api/exporting/quantize.ipynb #04f5e893
+# %% ../../nbs/api/exporting/quantize.ipynb #74561f9b
 _WEIGHTED = {"Conv", "MatMul", "Gemm"}
 _BETWEEN = {"Relu", "MaxPool", "Add"}
+_ALONG_TIME = 3  # The axes of such a convolution's weights
 _HEADS = ("/head/", "/scores/", "/smoothing/")
 
 
 def body_nodes(graph: Any) -> list[str]:
     "The names of the nodes to quantise."
-    weights = {each.name for each in graph.initializer}
+    weights = {each.name for each in graph.initializer if len(each.dims) != _ALONG_TIME}
     chosen, from_convolutions = [], set[str]()
     for node in graph.node:
         is_in_body = node.name.count("/") > 1 and not node.name.startswith(_HEADS)
