@@ -13,15 +13,15 @@ from ..models.joined import Joined
 from .recipe import Recipe
 from ..training.schedule import Phase, Schedule
 
-# %% ../../nbs/api/recipes/general.ipynb #e84f7be4
+# %% ../../nbs/api/recipes/general.ipynb #c5f40db8
 _CLEAN_AND_ROUGH = [Looped(), Looped().before(Roughen())]
-_DEFAULT_ENCODERS = ("convnext_tiny.in12k_ft_in1k", "resnet50.a1_in1k", "openai/whisper-small")
+_DEFAULT_ENCODERS = ("convnext_tiny.in12k_ft_in1k", "densenet121.ra_in1k", "openai/whisper-small")
 
 DEFAULT = Recipe(
     "default",
     _CLEAN_AND_ROUGH,
-    Ensemble(_DEFAULT_ENCODERS, shares=(2, 1, 6)),
-    summary="Ridge regression on frozen ConvNeXt, ResNet-50 and Whisper",
+    Ensemble(_DEFAULT_ENCODERS, shares=(1, 1, 2)),
+    summary="Ridge regression on frozen ConvNeXt, DenseNet-121 and Whisper",
 )
 QUICK = Recipe(
     "quick",
@@ -30,11 +30,11 @@ QUICK = Recipe(
     summary="The same on ResNet-18 and a tiny Whisper: seconds, without a GPU",
 )
 
-# %% ../../nbs/api/recipes/general.ipynb #4268dde2
+# %% ../../nbs/api/recipes/general.ipynb #aeceac8b
 AUDIOSET = Recipe(
     "audioset",
     _CLEAN_AND_ROUGH,
-    Ensemble((*_DEFAULT_ENCODERS, "MIT/ast-finetuned-audioset-10-10-0.4593"), shares=(2, 1, 6, 9)),
+    Ensemble((*_DEFAULT_ENCODERS, "MIT/ast-finetuned-audioset-10-10-0.4593"), shares=(1, 1, 2, 4)),
     summary="As default, with a transformer trained on AudioSet too (unmeasured)",
 )
 TUNED = Recipe(
