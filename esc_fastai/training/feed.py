@@ -6,18 +6,18 @@
 __all__ = ['MEMORY_BYTES', 'ExampleSet', 'balanced', 'example_loaders', 'LaterStages', 'reestimate_frozen_norms',
            'frozen_outputs', 'shared_outputs']
 
-# %% ../../nbs/api/training/feed.ipynb #d23ff694
+# %% ../../nbs/api/training/feed.ipynb #f88df425
 import math
 import random
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import torch
 from fastai.data.core import DataLoaders
 from fastai.data.load import DataLoader
+from fasttransform import Pipeline
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -29,7 +29,8 @@ from ..models.hardware import mixed_precision
 from ..models.net import BODY, SoundNet
 from ..tables.labels import names_in
 from ..tasks.task import Task, label_matrix
-from .transforms import TileTransform, with_tiles
+from .block import TilesToInput
+from .transforms import TensorTiles, TileTransform, with_tiles
 
 # %% ../../nbs/api/training/feed.ipynb #3f7b01f4
 MEMORY_BYTES = 2e9
@@ -64,17 +65,15 @@ def balanced(examples: Sequence[Example]) -> list[Example]:
         repeated += [example] * max(1, round(average / rarest))
     return repeated
 
-# %% ../../nbs/api/training/feed.ipynb #83e68abd
-def _to_input(view: View, transforms: Sequence[TileTransform], batch: tuple) -> tuple:
+# %% ../../nbs/api/training/feed.ipynb #3ff53525
+def _to_input(pipeline: Pipeline, batch: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
     tiles, targets = batch
-    for transform in transforms:
-        tiles = transform.apply(tiles)
-    return view.to_input(tiles[:, 0]), targets
+    return pipeline(TensorTiles(tiles)).as_subclass(Tensor), targets
 
 
 def example_loaders(
-    train: Any,
-    valid: Any,
+    train: ExampleSet | list[tuple] | None,
+    valid: ExampleSet | list[tuple] | None,
     *,
     bs: int,
     device: torch.device,
@@ -83,30 +82,33 @@ def example_loaders(
     shuffle: bool = True,
 ) -> DataLoaders:
     "Loaders over two datasets. Shuffling follows torch's seed, and drops a short last batch."
-    steps = [{"after_batch": partial(_to_input, view, each)} if view else {} for each in (transforms, ())]
+    steps: list[dict] = [{}, {}]  # For training and for validation, which fastai numbers 0 and 1
+    if view:
+        pipelines = [Pipeline([*transforms, TilesToInput(view)], split_idx=number) for number in (0, 1)]
+        steps = [{"after_batch": partial(_to_input, pipeline)} for pipeline in pipelines]
     first = DataLoader(train, bs, shuffle=shuffle, drop_last=shuffle, **steps[0])
     first.rng = random.Random(int(torch.randint(2**31, ())))
     return DataLoaders(first, DataLoader(valid, bs, **steps[1]), device=device)
 
-# %% ../../nbs/api/training/feed.ipynb #fdcef80e
+# %% ../../nbs/api/training/feed.ipynb #18d86fc7
 class LaterStages(nn.Module):
     "The stages of `net` from `first` on, with the same weights, in mixed precision."
 
     def __init__(self, net: SoundNet, first: int) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layer for stage in net.stages[first:] for layer in stage)
-        self.run = partial(net.through, first=first)
+        self.rest = partial(net.through, first=first)
 
     def forward(self, x: Tensor) -> Tensor:
         with mixed_precision(x.device):
-            return self.run(x).float()
+            return self.rest(x).float()
 
-# %% ../../nbs/api/training/feed.ipynb #64d88116
+# %% ../../nbs/api/training/feed.ipynb #8ff6726a
 _NORM_EXAMPLES = 128
 
 
 @torch.no_grad()
-def reestimate_frozen_norms(net: SoundNet, batches: Any, frozen: int) -> None:
+def reestimate_frozen_norms(net: SoundNet, batches: DataLoader, frozen: int) -> None:
     "Set the statistics of the batch norms in the first `frozen` groups from the first `batches`."
     ids = {id(p) for group in net.groups()[:frozen] for p in group}
     norms = {m: m.momentum for m in net.modules() if isinstance(m, _BatchNorm) and id(m.weight) in ids}
@@ -120,9 +122,9 @@ def reestimate_frozen_norms(net: SoundNet, batches: Any, frozen: int) -> None:
     for norm, momentum in norms.items():
         norm.eval().momentum = momentum
 
-# %% ../../nbs/api/training/feed.ipynb #a945c4d1
+# %% ../../nbs/api/training/feed.ipynb #9ae74470
 @torch.no_grad()
-def frozen_outputs(net: SoundNet, batches: Any, frozen: int, *, limit: float = math.inf) -> list[tuple] | None:
+def frozen_outputs(net: SoundNet, batches: DataLoader, frozen: int, *, limit: float = math.inf) -> list[tuple] | None:
     "Each example after the first `frozen` stages, with its target, or None if that needs over `limit` bytes."
     net.eval()
     outputs: list[tuple] = []
