@@ -6,14 +6,14 @@
 __all__ = ['main', 'demo', 'images', 'check_data', 'cv', 'train_model', 'predict', 'detect', 'listen', 'export_model',
            'evaluate_model', 'download_weights', 'audit_recipe', 'paper', 'recipes']
 
-# %% ../nbs/api/cli.ipynb #300d774c
+# %% ../nbs/api/cli.ipynb #13fc62e9
 import atexit
 import gc
 import io
 import sys
 import warnings
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -32,6 +32,11 @@ from esc_fastai.cli_options import (
 from .core.errors import EscError, EscWarning
 from .core.processes import is_main_process
 from .core.work import keep_freed_memory
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from esc_fastai.recipes.recipe import Recipe
 
 # %% ../nbs/api/cli.ipynb #e365738d
 class _Commands(click.Group):
@@ -74,7 +79,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write redirected output in its local code page
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 
-# %% ../nbs/api/cli.ipynb #53793921
+# %% ../nbs/api/cli.ipynb #aec2f799
 def _say(result: object) -> None:
     "Print once, however many processes trained."
     if is_main_process():
@@ -102,7 +107,7 @@ def demo(out: str) -> None:
 @SIZE
 @click.option("--cmap", metavar="NAME", help="A matplotlib colour map.  [default: magma]")
 @OUT
-def images(clips: Any, view: str, out: str, **style: Any) -> None:
+def images(clips: "pd.DataFrame", view: str, out: str, **style: Any) -> None:
     "Export pictures as DIR/<label>/<clip>.png."
     from esc_fastai.datasets.export import export_images
     from esc_fastai.images.named import restyle
@@ -110,10 +115,10 @@ def images(clips: Any, view: str, out: str, **style: Any) -> None:
     paths = export_images(clips, restyle(view, **{key: value for key, value in style.items() if value}), out)
     click.echo(f"Wrote {len(paths)} pictures to {out}")
 
-
+# %% ../nbs/api/cli.ipynb #4e6713c7
 @main.command("check")
 @with_data
-def check_data(clips: Any) -> None:
+def check_data(clips: "pd.DataFrame") -> None:
     "Look for bad files, copies and uneven folds. Exits with 1 if a file cannot be used."
     from esc_fastai.datasets.check import check
 
@@ -129,7 +134,7 @@ def check_data(clips: Any) -> None:
 @click.option("--audio/--no-audio", default=True, help="Whether report.html has the sounds of the worst mistakes.")
 @click.option("--keep-models", is_flag=True, help="Save each fold's model. The folder then loads as their average.")
 @training_options()
-def cv(clips: Any, recipe: Any, **options: Any) -> None:
+def cv(clips: "pd.DataFrame", recipe: "Recipe", **options: Any) -> None:
     "Cross-validate a recipe. A run that was stopped resumes."
     from esc_fastai.evaluation.cross_validate import cross_validate
 
@@ -140,7 +145,7 @@ def cv(clips: Any, recipe: Any, **options: Any) -> None:
 @with_data
 @OUT
 @training_options()
-def train_model(clips: Any, recipe: Any, out: str, **options: Any) -> None:
+def train_model(clips: "pd.DataFrame", recipe: "Recipe", out: str, **options: Any) -> None:
     "Train on all the clips, and save the model."
     from esc_fastai.inference.storage import claim_model_folder
     from esc_fastai.recipes.train import train
@@ -149,7 +154,7 @@ def train_model(clips: Any, recipe: Any, out: str, **options: Any) -> None:
     model = train(clips, recipe, **options)
     _say(f"Saved {model} to {model.save(out)}")
 
-
+# %% ../nbs/api/cli.ipynb #e38f2d6b
 @main.command()
 @click.argument("model")
 @click.argument("audio", nargs=-1, required=True)
@@ -230,7 +235,7 @@ def listen(
     for event in listen_to(loaded, blocks, None, sensitivity, "stdin" if source else "microphone"):
         click.echo(to_csv(event_frame([event]), header=False), nl=False)
 
-
+# %% ../nbs/api/cli.ipynb #addf5b34
 @main.command("export")
 @click.argument("model")
 @click.option("--out", required=True, metavar="FILE.onnx", help="The file to write.")
@@ -281,13 +286,13 @@ def download_weights(name: str, arch: str | None, out: str) -> None:
 
     click.echo(f"Saved the weights to {save_weights(name, out, arch=arch)}")
 
-
+# %% ../nbs/api/cli.ipynb #de7e68ab
 @main.command("audit")
 @with_data
 @OUT
 @FOLDS
 @training_options("na2")
-def audit_recipe(clips: Any, recipe: Any, **options: Any) -> None:
+def audit_recipe(clips: "pd.DataFrame", recipe: "Recipe", **options: Any) -> None:
     "Score a recipe on a leaky split, as two of the papers probably did, and on the honest one, as `paper` does."
     from esc_fastai.evaluation.audit import audit
 
@@ -312,7 +317,7 @@ def audit_recipe(clips: Any, recipe: Any, **options: Any) -> None:
 @click.option("--na-epochs", type=int, help="Epochs in each phase of NA-1 and NA-2.")
 @SIZE
 @training_options(None)
-def paper(clips: Any, out: str, tables: str | None, rows: tuple[str, ...], **options: Any) -> None:
+def paper(clips: "pd.DataFrame", out: str, tables: str | None, rows: tuple[str, ...], **options: Any) -> None:
     "Rerun a paper's tables and figures. A run that was stopped resumes."
     from esc_fastai.papers.rerun import rerun_paper
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-# %% ../nbs/api/cli_options.ipynb #2891b564
+# %% ../nbs/api/cli_options.ipynb #dfd21a9c
 def _numbers(separator: str, example: str) -> Callable:
     def parse(context: Any, parameter: Any, text: str | None) -> list[int] | None:
         try:
@@ -41,7 +41,7 @@ DATA_OPTIONS = _options(
     click.option("--partly-annotated", is_flag=True, help="The gaps between annotated events may hold events too."),
 )
 
-
+# %% ../nbs/api/cli_options.ipynb #9ab79876
 def reading_options(options: dict[str, Any]) -> dict[str, Any]:
     "Take the options that say how to read DATA out of `options`, as `read_clips` wants them."
     columns = {ours.lower(): yours for ours, _, yours in (pair.partition("=") for pair in options.pop("column"))}

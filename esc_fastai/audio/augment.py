@@ -110,12 +110,12 @@ class Gain(Step):
     def __call__(self, sound: Sound) -> Sound:
         return Sound(sound.samples * np.float32(10 ** (self.db / 20)), sound.sr)
 
-# %% ../../nbs/api/audio/augment.ipynb #51226d5b
+# %% ../../nbs/api/audio/augment.ipynb #efc3e6a7
 def clip_rng(sound: Sound, seed: int) -> np.random.Generator:
     "A random generator that depends only on `sound` and `seed`."
     return np.random.default_rng([zlib.crc32(np.ascontiguousarray(sound.samples).data), seed])
 
-
+# %% ../../nbs/api/audio/augment.ipynb #323fa771
 @dataclass(frozen=True, repr=False)
 class WhiteNoise(Step):
     "Add Gaussian noise of standard deviation `std`."

@@ -24,7 +24,7 @@ from ..core.files import file_stamp
 # %% ../../nbs/api/audio/load.ipynb #0a2b5480
 MAX_CLIP_SECONDS = 600  # The most that is held in memory as one example
 
-# %% ../../nbs/api/audio/load.ipynb #a098e586
+# %% ../../nbs/api/audio/load.ipynb #5a5a4b36
 @dataclass(frozen=True)
 class Clip:
     "A file, or the part of it from `start` to `end` seconds."
@@ -72,7 +72,7 @@ def _file_seconds(path: str, stamp: tuple[int, ...]) -> float:
     with open_audio(path) as decoder:
         return decoder.duration()
 
-
+# %% ../../nbs/api/audio/load.ipynb #e72bcbab
 def concatenated(blocks: list[Sound]) -> Sound:
     "Consecutive pieces as one sound."
     return blocks[0] if len(blocks) == 1 else Sound(np.concatenate([block.samples for block in blocks]), blocks[0].sr)

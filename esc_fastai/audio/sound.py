@@ -18,7 +18,7 @@ import soxr
 
 from ..core.errors import EscError, require
 
-# %% ../../nbs/api/audio/sound.ipynb #51bb9a32
+# %% ../../nbs/api/audio/sound.ipynb #d2f7de5b
 MIN_RATE, MAX_RATE = 1_000, 768_000
 MAX_CHANNELS = 64
 BLOCK_SAMPLES = 1 << 18  # A file is decoded in pieces of about this length
@@ -86,7 +86,7 @@ class Sound:
             f'<audio controls src="data:audio/wav;base64,{wav}"></audio></div>'
         )
 
-
+# %% ../../nbs/api/audio/sound.ipynb #442f2a10
 def fix_length(samples: np.ndarray, length: int) -> np.ndarray:
     "`samples`, cut or padded with zeros to `length`."
     return samples[:length] if len(samples) >= length else np.pad(samples, (0, length - len(samples)))

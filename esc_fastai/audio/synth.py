@@ -22,7 +22,7 @@ def coloured_noise(rng: np.random.Generator, length: int, sr: int, slope: float)
     noise = np.fft.irfft(spectrum)
     return (noise[:length] / noise.std()).astype(np.float32)
 
-# %% ../../nbs/api/audio/synth.ipynb #a8883b41
+# %% ../../nbs/api/audio/synth.ipynb #c4f72f5d
 def _voice(rng: np.random.Generator, t: np.ndarray, hertz: np.ndarray, partials: int) -> np.ndarray:
     phase, decay = 2 * np.pi * np.cumsum(hertz) * t[1], rng.uniform(0.5, 2)
     return sum((np.sin(k * phase) / k**decay for k in range(2, partials + 1)), np.sin(phase))
@@ -63,7 +63,7 @@ def _wind(rng: np.random.Generator, t: np.ndarray) -> np.ndarray:
     gusts = 1 + rng.uniform(0.3, 0.9) * np.sin(2 * np.pi * _cycle(rng, t, 0.3, 2))
     return coloured_noise(rng, len(t), round(1 / t[1]), rng.uniform(0.5, 2)) * gusts
 
-
+# %% ../../nbs/api/audio/synth.ipynb #f80ae3ca
 SYNTHETIC_KINDS: dict[str, Callable[[np.random.Generator, np.ndarray], np.ndarray]] = {
     "beep": _beep,
     "chirp": _chirp,

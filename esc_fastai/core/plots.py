@@ -5,12 +5,15 @@
 # %% auto #0
 __all__ = ['plain_text', 'new_figure', 'name_ticks', 'png']
 
-# %% ../../nbs/api/core/plots.ipynb #f0f48282
+# %% ../../nbs/api/core/plots.ipynb #2d1f5770
 import io
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # %% ../../nbs/api/core/plots.ipynb #ff57f339
 @cache
@@ -45,7 +48,7 @@ def plain_text(*texts: str) -> dict[str, Any]:
     fonts = dict.fromkeys(_font_with(letter) for letter in sorted(set("".join(texts))) if not letter.isascii())
     return {"parse_math": False, "fontfamily": ["sans-serif", *filter(None, fonts)]}
 
-# %% ../../nbs/api/core/plots.ipynb #dd73efac
+# %% ../../nbs/api/core/plots.ipynb #1ef10022
 def new_figure(width: float, height: float, columns: int = 1, rows: int = 1) -> tuple[Any, Any]:
     "A figure and its axes, which pyplot does not keep."
     import matplotlib.pyplot as plt
@@ -61,7 +64,7 @@ def name_ticks(axis: Any, names: Iterable[str], limit: int = 32, **style: Any) -
     axis.set_ticks(range(len(shown)), shown, **plain_text(*shown), **style)
 
 
-def png(figure: Any) -> bytes:
+def png(figure: "Figure") -> bytes:
     "The figure as a PNG file."
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=110)

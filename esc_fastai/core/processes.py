@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from .errors import EscError
 
-# %% ../../nbs/api/core/processes.ipynb #ae990e3d
+# %% ../../nbs/api/core/processes.ipynb #4190e334
 _T = TypeVar("_T")
 
 
@@ -25,7 +25,7 @@ def is_main_process() -> bool:
     "Whether this process writes the results."
     return process_count() == 1 or int(os.environ.get("RANK", 0)) == 0
 
-
+# %% ../../nbs/api/core/processes.ipynb #622bf6fd
 def join_processes() -> None:
     "Connect to the other processes, if there are any, and take this one's GPU."
     if process_count() > 1:

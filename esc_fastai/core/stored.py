@@ -15,7 +15,7 @@ from typing import Any
 from .. import __version__
 from .errors import EscError
 
-# %% ../../nbs/api/core/stored.ipynb #24c37be3
+# %% ../../nbs/api/core/stored.ipynb #933c6dbe
 def versions() -> dict[str, str]:
     "The versions of this library and of those that its numbers depend on."
     others = ["fastai", "torch", "torchaudio", "timm", "librosa", "scikit-learn", "numpy"]
@@ -36,7 +36,7 @@ def stored_json(kind: str, version: int, data: dict) -> bytes:
     header = {"format": f"esc-fastai {kind}", "format_version": version}
     return json.dumps(_finite(header | data | {"versions": data.get("versions") or versions()}), indent=1).encode()
 
-
+# %% ../../nbs/api/core/stored.ipynb #9ee65aa2
 def read_stored(path: Path, kind: str, newest: int) -> dict:
     "The data in a JSON file of this `kind`, unless its format is past `newest`."
     if not path.is_file():

@@ -41,8 +41,8 @@ def _stored_name(cls: type) -> str:
 def _fields(value: Any) -> list[tuple[dataclasses.Field, Any]]:
     return [(field, getattr(value, field.name)) for field in dataclasses.fields(value)]
 
-# %% ../../nbs/api/core/values.ipynb #5a699d1e
-def to_json(value: Any) -> Any:
+# %% ../../nbs/api/core/values.ipynb #e51b33b8
+def to_json(value: object) -> Any:
     "`value` as dictionaries, lists, strings and numbers."
     if isinstance(value, Value):
         return {"type": _stored_name(type(value))} | {field.name: to_json(item) for field, item in _fields(value)}
@@ -61,8 +61,8 @@ def from_json(data: Any) -> Any:
         raise EscError(f"{data['type']} is not defined. If it is a class of your own, define or import it first")
     return _TYPES[data["type"]](**{name: from_json(item) for name, item in data.items() if name != "type"})
 
-# %% ../../nbs/api/core/values.ipynb #8d97cb42
-def walk(value: Any) -> Iterator[Value]:
+# %% ../../nbs/api/core/values.ipynb #ae72aa2c
+def walk(value: object) -> Iterator[Value]:
     "Every `Value` inside `value`, itself included."
     if isinstance(value, Value):
         yield value
@@ -77,7 +77,7 @@ def _code(code: CodeType) -> list:
     return [code.co_code.hex(), code.co_names, constants]
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
     "A short text that changes whenever `value` does."
     classes = [cls for item in walk(value) for cls in type(item).__mro__ if not _is_ours(cls)]
     methods = [getattr(member, "fget", member) for cls in classes for member in vars(cls).values()]

@@ -28,7 +28,7 @@ from ..images.view import View
 from ..tables.labels import Label
 from ..tables.tidy import clips_in
 
-# %% ../../nbs/api/data/examples.ipynb #1082a154
+# %% ../../nbs/api/data/examples.ipynb #a94149a5
 _view_key = lru_cache(maxsize=1024)(digest)
 
 
@@ -52,7 +52,7 @@ def _within_limit(clip: Clip) -> Sound:
             checked_duration(clip)
     return concatenated(blocks)
 
-
+# %% ../../nbs/api/data/examples.ipynb #c25ea173
 def parts_of(examples: np.ndarray) -> list[np.ndarray]:
     "The plain arrays in rendered examples. A view for several encoders gives a record with a field for each."
     return [examples[name] for name in examples.dtype.names] if examples.dtype.names else [examples]
@@ -74,7 +74,7 @@ def render(views: Sequence[View], source: Clip | Sound, *, cache: bool = True) -
         arrays.append(array)
     return arrays
 
-
+# %% ../../nbs/api/data/examples.ipynb #5723400f
 def prepare(views: Sequence[View], clips: Sequence[Clip]) -> dict[Clip, float]:
     "Fill the cache, and return each clip's length in seconds. One error lists all the clips that cannot be used."
     clips = list(dict.fromkeys(clips))

@@ -17,7 +17,7 @@ from ..splits.official import US8K_NAME, official_name
 from ..tables.folders import AUDIO_SUFFIXES, visible_files
 from ..tables.spreadsheet import read_table
 
-# %% ../../nbs/api/datasets/benchmarks.ipynb #d251d4f7
+# %% ../../nbs/api/datasets/benchmarks.ipynb #785a8d19
 _CLASS_FOLDER = re.compile(r"(?P<major>\d)(?P<minor>\d\d) - (?P<label>.+)")
 _US8K_CLASSES = """air_conditioner car_horn children_playing dog_bark drilling engine_idling gun_shot jackhammer siren
     street_music"""
@@ -37,7 +37,7 @@ def _stem(path: Path) -> str:
         return f"{path.stem}-{10 * int(folder['major']) + int(folder['minor']) - 11}"
     return path.stem
 
-
+# %% ../../nbs/api/datasets/benchmarks.ipynb #4c672e19
 def _from_table(path: Path, sounds: list[Path], only_esc10: bool) -> tuple[str, pd.DataFrame, int] | None:
     name, columns = OFFICIAL_TABLES[path.name.lower()]
     table = read_table(path, lambda row: sum(column in row for column in columns))
@@ -65,7 +65,7 @@ def _from_names(sounds: list[Path]) -> tuple[str, pd.DataFrame, int] | None:
         rows.append({"path": str(sound), "label": label, "fold": match["fold"], "group": match["group"]})
     return (name, pd.DataFrame(rows), total) if rows else None
 
-
+# %% ../../nbs/api/datasets/benchmarks.ipynb #844585e0
 def benchmark_table(root: Path, *, only_esc10: bool = False) -> pd.DataFrame | None:
     "The clip table of the benchmark under `root`, or None if there is none."
     files = visible_files(root)

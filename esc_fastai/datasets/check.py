@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['DataCheck', 'check']
 
-# %% ../../nbs/api/datasets/check.ipynb #e044ff38
+# %% ../../nbs/api/datasets/check.ipynb #ba2f231c
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
@@ -15,7 +14,7 @@ from ..audio.load import Clip
 from ..core.errors import EscError, first_few
 from ..core.work import attempt_each
 from ..data.examples import checked_duration
-from .clips import load_clips
+from .clips import Data, load_clips
 from ..splits.copies import find_copies
 from ..splits.official import has_official_folds
 from ..splits.shortcuts import find_shortcuts
@@ -77,7 +76,7 @@ def _describe(rows: pd.DataFrame) -> str:
         first_few(f"{clip} ({', '.join(names_in(label))}, fold {fold})" for clip, label, fold in lines)
     )
 
-# %% ../../nbs/api/datasets/check.ipynb #2f1e916d
+# %% ../../nbs/api/datasets/check.ipynb #dcde507f
 _OVERRUN_SECONDS = 0.1  # Less than this is rounding
 
 
@@ -96,8 +95,8 @@ def _overrunning(table: pd.DataFrame, unreadable: set[str]) -> list[str]:
         if (clip.end or 0) > seconds + _OVERRUN_SECONDS
     ]
 
-
-def check(clips: Any) -> DataCheck:
+# %% ../../nbs/api/datasets/check.ipynb #c9f765fb
+def check(clips: Data) -> DataCheck:
     "Look over anything that `load_clips` takes."
     table = load_clips(clips)
     task, official = task_name(table), has_official_folds(table)

@@ -95,7 +95,7 @@ def _complete(folder: Path, unpacked: Path) -> None:
         sizes[place.relative_to(folder).as_posix()] = place.stat().st_size
     write_atomic(folder / _SIZES, json.dumps(sizes).encode())
 
-# %% ../../nbs/api/datasets/download.ipynb #aff49a89
+# %% ../../nbs/api/datasets/download.ipynb #8f8d0964
 def _unpack(source: Download, archive: Path, folder: Path) -> bool:
     "Unpack `archive` into `folder`, and say whether it held the dataset."
     if source.archive_md5:
@@ -135,7 +135,7 @@ def _download(name: str, folder: Path) -> str | None:
     archive.unlink()
     return None if verified else f"The download from {source.url} does not hold the files of {name}"
 
-
+# %% ../../nbs/api/datasets/download.ipynb #c8fc5c97
 def dataset_folder(name: str) -> Path:
     "The folder of a dataset in `DATASETS`, downloaded or completed if need be."
     from filelock import FileLock

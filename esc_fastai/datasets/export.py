@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['export_images']
 
-# %% ../../nbs/api/datasets/export.ipynb #3bd5be92
+# %% ../../nbs/api/datasets/export.ipynb #b38fa08a
 import io
 from pathlib import Path
-from typing import Any
 
 from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
@@ -17,8 +16,8 @@ from ..core.disk import write_atomic
 from ..core.files import distinct, refuse_overwrite, safe_name
 from ..core.work import do_each
 from ..data.examples import render
-from .clips import read_clips
-from ..images.named import restyle
+from .clips import Data, read_clips
+from ..images.named import Views, restyle
 from ..images.picture import palette
 from ..tables.labels import names_in
 from ..tables.tidy import clips_in
@@ -28,7 +27,7 @@ def _stem(clip: Clip) -> str:
     whole = clip.start is None and clip.end is None
     return Path(clip.path).stem + ("" if whole else f"@{clip.start or 0:g}-" + (f"{clip.end:g}" if clip.end else "end"))
 
-# %% ../../nbs/api/datasets/export.ipynb #b2ff9b46
+# %% ../../nbs/api/datasets/export.ipynb #8939fa1c
 def _is_ours(path: Path) -> bool:
     try:
         with Image.open(path) as image:
@@ -38,8 +37,8 @@ def _is_ours(path: Path) -> bool:
 
 
 def export_images(
-    clips: Any,  # Anything that `load_clips` takes
-    view: Any,  # A picture, several, or a name such as "M-NC" or "NA-2"
+    clips: Data,  # Anything that `load_clips` takes
+    view: Views,  # A picture, several, or a name such as "M-NC" or "NA-2"
     out: str | Path,
 ) -> list[Path]:
     "Write `out/<label>/<clip>.png`, or `<clip>.<view>.png` for several views, and return the paths."

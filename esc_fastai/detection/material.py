@@ -93,7 +93,7 @@ def _gaps(pieces: list[Piece]) -> pd.DataFrame:
     rows = [(piece.clip.path, piece.clip.start, piece.clip.end, piece.inner_fold) for piece in empty]
     return pd.DataFrame(rows, columns=["path", "start", "end", "inner_fold"]).assign(label=BACKGROUND_NAMES[0])
 
-# %% ../../nbs/api/detection/material.ipynb #38ba4b17
+# %% ../../nbs/api/detection/material.ipynb #51e63c58
 _SCENES_OF_A_CLASS, _FEWEST_SCENES, _MOST_SCENES = 130, 260, 1500
 
 
@@ -108,7 +108,7 @@ class Material:
     highest: float | None
     scenes: list[Callable[[], Scene]]  # Each makes one, so that they need not all be in memory
 
-
+# %% ../../nbs/api/detection/material.ipynb #40df0c95
 def _inner_folds(table: pd.DataFrame) -> pd.Series:
     "Each row's inner fold, or NaN for annotated recordings that are too few to be shared out whole."
     folds = pd.Series(make_folds(table.label, table.group, INNER_FOLDS) - 1, table.index)
@@ -161,7 +161,7 @@ def gather(table: pd.DataFrame, step: float | None, seed: int) -> Material:
         classes, seconds.groupby("label").seconds.median()[classes].to_numpy(), samples / sr, sr, highest, scenes
     )
 
-
+# %% ../../nbs/api/detection/material.ipynb #648b8d1c
 def _with_quarters(rows: pd.DataFrame) -> pd.DataFrame:
     "Rows without an inner fold get the quarter of their recording that they start in."
     loose = rows[rows.inner_fold.isna()]

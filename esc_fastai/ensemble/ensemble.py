@@ -48,7 +48,7 @@ def pooled(features: Tensor, view: View, examples: Tensor) -> Tensor:
     weights = 10.0 ** ((examples.float().amax((1, 2)) / 255 - 1) * view.db / _TENTH_DB)
     return (features * (weights / weights.sum())[:, None]).sum(0, keepdim=True)
 
-# %% ../../nbs/api/ensemble/ensemble.ipynb #362b5d3f
+# %% ../../nbs/api/ensemble/ensemble.ipynb #48f8698f
 class EnsembleNet(StoredModule):
     "The `Classifier` that an `Ensemble` fits."
 
@@ -79,7 +79,8 @@ class EnsembleNet(StoredModule):
         marked = (((key, parts_of(examples)[0]), examples) for key, examples in sounds)
         if cache:
             kinds = tuple(view.input_kind for view in self.readers.views)
-            name = f"{digest((self.spec.encoders, kinds))} {weights_key(self.readers)} {is_mixed and half_type(self.device)}"
+            precision = half_type(self.device) if is_mixed else None
+            name = f"{digest((self.spec.encoders, kinds))} {weights_key(self.readers)} {precision}"
             found = through_cache(run, name, marked, keep=lambda _: keep)
         else:
             found = in_batches(run, marked)

@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['Audit', 'audit']
 
-# %% ../../nbs/api/evaluation/audit.ipynb #8493717b
+# %% ../../nbs/api/evaluation/audit.ipynb #9c5d44a2
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from ..core.files import OutFolder
 from ..core.plots import png
 from ..core.stored import stored_json
 from ..data.examples import examples_of
-from ..datasets.clips import load_clips
+from ..datasets.clips import Data, load_clips
 from .cross_validate import plan_folds, run_jobs
 from .plots import plot_accuracies
 from .result import Result
@@ -30,6 +30,9 @@ from ..recipes.recipe import Recipe, Settings
 from ..recipes.train import fit_examples, get_recipe
 from ..splits.folds import testable_folds
 from ..tables.tidy import clips_in, task_name
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # %% ../../nbs/api/evaluation/audit.ipynb #314bd0d7
 def _leaky_arm(job: FoldJob) -> dict[str, float]:
@@ -53,7 +56,7 @@ def _leaky_arm(job: FoldJob) -> dict[str, float]:
         "recording_trained_on": float(np.mean([recording[example.clip] in heard for example in test])),
     }
 
-# %% ../../nbs/api/evaluation/audit.ipynb #02ac217a
+# %% ../../nbs/api/evaluation/audit.ipynb #fa30ec22
 @dataclass(frozen=True, repr=False)
 class Audit:
     "A recipe's score on a leaky split, beside its honest result."
@@ -72,7 +75,7 @@ class Audit:
             "Honest split, per clip": self.honest.accuracy,
         }
 
-    def plot(self) -> Any:
+    def plot(self) -> "Figure":
         "The three accuracies as bars."
         figure = plot_accuracies({name: [score] for name, score in self.scores.items()}, ["salmon", "skyblue", "C0"])
         figure.suptitle(
@@ -89,9 +92,9 @@ class Audit:
             [*(f"{name + ':':27}{score:6.1%}" for name, score in self.scores.items()), leak, *self.honest.notes]
         )
 
-# %% ../../nbs/api/evaluation/audit.ipynb #678a3379
+# %% ../../nbs/api/evaluation/audit.ipynb #cb47df71
 def audit(
-    clips: Any,  # Anything that `load_clips` takes
+    clips: Data,  # Anything that `load_clips` takes
     recipe: str | Recipe = "na2",
     *,
     folds: int | Iterable[int] | None = None,  # The first fold by default. Each fold trains twice

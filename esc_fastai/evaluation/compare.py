@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['paired_p_value', 'Comparison', 'compare']
 
-# %% ../../nbs/api/evaluation/compare.ipynb #59961d37
+# %% ../../nbs/api/evaluation/compare.ipynb #04601553
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 from ..core.errors import require
 from ..core.files import OutFolder, distinct
 from ..core.plots import png
-from ..datasets.clips import load_clips
+from ..datasets.clips import Data, load_clips
 from .cross_validate import run_recipes
 from .plots import plot_accuracies
 from .result import Result
@@ -28,6 +28,9 @@ from ..recipes.recipe import Recipe, Settings
 from ..recipes.train import find_recipe
 from ..tables.spreadsheet import to_csv
 from ..tables.tidy import task_name
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # %% ../../nbs/api/evaluation/compare.ipynb #6f439fb3
 def paired_p_value(first: ArrayLike, second: ArrayLike, groups: Sequence[str]) -> float:
@@ -44,7 +47,7 @@ def paired_p_value(first: ArrayLike, second: ArrayLike, groups: Sequence[str]) -
     totals = 2 * np.arange(len(chances)) - differences.abs().sum()
     return float(np.clip(chances[np.abs(totals) >= abs(differences.sum())].sum(), 0, 1))
 
-# %% ../../nbs/api/evaluation/compare.ipynb #47fb6007
+# %% ../../nbs/api/evaluation/compare.ipynb #3d7a5022
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
     "The results of several recipes on the same folds. It shows as a table."
@@ -81,7 +84,7 @@ class Comparison:
         )
         return table
 
-    def plot(self) -> Any:
+    def plot(self) -> "Figure":
         "The scores, with a dot for each fold. Recipes that are clearly worse than the best are grey."
         scores = {name: list(result.fold_metrics[self.headline]) for name, result in self.results.items()}
         colours = ["lightgrey" if verdict == "worse" else "skyblue" for verdict in self.table.verdict]
@@ -93,9 +96,9 @@ class Comparison:
     def _repr_html_(self) -> str:
         return self.table.round(3).to_html(na_rep="")
 
-# %% ../../nbs/api/evaluation/compare.ipynb #de56c5cf
+# %% ../../nbs/api/evaluation/compare.ipynb #4a682536
 def compare(
-    clips: Any,  # Anything that `load_clips` takes
+    clips: Data,  # Anything that `load_clips` takes
     recipes: Iterable[str | Recipe],
     *,
     task: str | None = None,  # "single" or "multi". It follows from the data by default

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Folds', 'choose_splits', 'plan_folds', 'run_jobs', 'run_recipes', 'cross_validate']
 
-# %% ../../nbs/api/evaluation/cross_validate.ipynb #32e1d76f
+# %% ../../nbs/api/evaluation/cross_validate.ipynb #f7253179
 import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
@@ -22,7 +22,7 @@ from ..core.processes import is_main_process
 from ..core.values import to_json
 from ..core.work import keep_freed_memory, progress
 from ..data.examples import prepare
-from ..datasets.clips import load_clips
+from ..datasets.clips import Data, load_clips
 from .event_result import EventResult
 from .event_score import event_doubts
 from .result import Result
@@ -71,7 +71,7 @@ def plan_folds(clips: pd.DataFrame, recipes: list[Recipe], folds: Folds, seed: i
         jobs.append(FoldJob(completed, replace(split, notes=split.notes + notes), task, seed, **options))
     return jobs
 
-# %% ../../nbs/api/evaluation/cross_validate.ipynb #0ef51c55
+# %% ../../nbs/api/evaluation/cross_validate.ipynb #0c5f7c66
 def _in_parallel(job: FoldJob, device: Device, seats: Path) -> Any:
     with free_seat(seats) as seat:
         with on_device(device):
@@ -104,15 +104,15 @@ def run_jobs(clips: pd.DataFrame, recipes: list[Recipe], jobs: list[FoldJob], n_
 
 
 def run_recipes(
-    clips: Any, recipes: list[Recipe], folds: Folds, seed: int, keep_in: Path | None, n_jobs: int | None
+    clips: Data, recipes: list[Recipe], folds: Folds, seed: int, keep_in: Path | None, n_jobs: int | None
 ) -> list:
     "The result of each recipe on the same splits."
     table = load_clips(clips)
     return run_jobs(table, recipes, plan_folds(table, recipes, folds, seed, keep_in=keep_in), n_jobs)
 
-# %% ../../nbs/api/evaluation/cross_validate.ipynb #ab4c1361
+# %% ../../nbs/api/evaluation/cross_validate.ipynb #a1f07151
 def cross_validate(
-    clips: Any,  # Anything that `load_clips` takes
+    clips: Data,  # Anything that `load_clips` takes
     recipe: str | Recipe = "default",  # A name from `RECIPES`, or a recipe of your own
     *,
     task: str | None = None,  # "single", "multi" or "events". It follows from the data by default

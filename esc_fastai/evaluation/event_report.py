@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['plot_against_truth', 'plot_curves', 'event_report_html']
 
-# %% ../../nbs/api/evaluation/event_report.ipynb #97c9bf38
-from typing import Any
+# %% ../../nbs/api/evaluation/event_report.ipynb #41bb9519
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,16 @@ from ..core.plots import name_ticks, new_figure, plain_text, png
 from ..core.work import do_each
 from .page import OPENING, TRAINED_ELSEWHERE, excerpt_of, render_page, short_name
 
-# %% ../../nbs/api/evaluation/event_report.ipynb #46225548
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from esc_fastai.evaluation.event_result import EventResult
+
+# %% ../../nbs/api/evaluation/event_report.ipynb #ed8a8fa7
 _COLOURS = {"event": "#555555", "missed": "#d55e00", "detection": "#0072b2", "false alarm": "#e69f00"}
 
 
-def plot_against_truth(truth: pd.DataFrame, found: pd.DataFrame, seconds: float, path: str) -> Any:
+def plot_against_truth(truth: pd.DataFrame, found: pd.DataFrame, seconds: float, path: str) -> "Figure":
     "A figure of one recording's true events and detections."
     from matplotlib.patches import Patch
 
@@ -47,11 +52,11 @@ def plot_against_truth(truth: pd.DataFrame, found: pd.DataFrame, seconds: float,
     )
     return figure
 
-# %% ../../nbs/api/evaluation/event_report.ipynb #c751429e
+# %% ../../nbs/api/evaluation/event_report.ipynb #659352e7
 _CURVES_SHOWN = 10
 
 
-def plot_curves(curves: pd.DataFrame, per_class: pd.DataFrame) -> Any:
+def plot_curves(curves: pd.DataFrame, per_class: pd.DataFrame) -> "Figure":
     "A figure of the trade between misses and false alarms, for the classes with the most events."
     figure, ax = new_figure(7.5, 3.8)
     labels = list(per_class.events[per_class.events > 0].nlargest(_CURVES_SHOWN).index)
@@ -73,7 +78,7 @@ def plot_curves(curves: pd.DataFrame, per_class: pd.DataFrame) -> Any:
         text.set(**plain_text(text.get_text()))
     return figure
 
-# %% ../../nbs/api/evaluation/event_report.ipynb #871ac71c
+# %% ../../nbs/api/evaluation/event_report.ipynb #c5289b25
 _BODY = """
 <h2>Timelines</h2>
 {% for timeline in timelines %}<p>{{ image(timeline, "Detections beside the true events") }}</p>{% endfor %}
@@ -103,8 +108,8 @@ def _excerpts(rows: pd.DataFrame, audio: bool) -> list[tuple]:
     ]
     return list(zip(shown, do_each(lambda clip: excerpt_of(clip, audio), clips), strict=True))
 
-
-def event_report_html(result: Any, curves: bytes, *, audio: bool = True) -> str:
+# %% ../../nbs/api/evaluation/event_report.ipynb #4ddad21c
+def event_report_html(result: "EventResult", curves: bytes, *, audio: bool = True) -> str:
     "The page of an `EventResult`, given the PNG file of its curves."
     errors = pd.Series([*result.misses.path, *result.false_alarms.path, *result.truth.path.unique()]).value_counts()
     classes, (low, high) = result.per_class.sort_values("segment_f1", kind="stable"), result.intervals.iloc[0]
@@ -116,7 +121,7 @@ def event_report_html(result: Any, curves: bytes, *, audio: bool = True) -> str:
         result.title,
         result.versions,
         result=result,
-        tested=f"{len(result.truth)} events of {(classes.events > 0).sum()} classes in {60 * result.hours:.0f} minutes",
+        tested=f"{len(result.truth)} events of {(classes.events > 0).sum()} classes in {60 * result.hours:.1f} minutes",
         score=f"F1 of {result.score:.2f} on segments of one second"
         + ("." if np.isnan(low) else f", with a 95% interval from {low:.2f} to {high:.2f}."),
         doubts=[*([TRAINED_ELSEWHERE] if result.seed is None else []), *result.notes],

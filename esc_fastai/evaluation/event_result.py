@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['EventFold', 'EventResult']
 
-# %% ../../nbs/api/evaluation/event_result.ipynb #6a11fb39
+# %% ../../nbs/api/evaluation/event_result.ipynb #a322a25e
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,9 @@ from .fold import RESULTS_FORMAT
 from .summary import Summary
 from ..tables.spreadsheet import to_csv
 from ..tasks.events import is_background
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # %% ../../nbs/api/evaluation/event_result.ipynb #a2428d24
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class EventFold:
         times = {"training_seconds": self.training_seconds, "seconds": self.seconds}
         return EventResult((self,), None, None, {}, {}).pooled_metrics() | times
 
-# %% ../../nbs/api/evaluation/event_result.ipynb #78742930
+# %% ../../nbs/api/evaluation/event_result.ipynb #013baaba
 class EventResult(Summary):
     "The folds of one detector. It shows as a table."
 
@@ -144,11 +147,11 @@ class EventResult(Summary):
         counts = self._joined("curve").drop(columns="fold").groupby(["label", "threshold"]).sum()
         return metrics_from(counts, self.hours).join(counts[["events", "found"]]).reset_index()
 
-    def plot_curves(self) -> Any:
+    def plot_curves(self) -> "Figure":
         "Events found against false alarms, as the threshold moves."
         return plot_curves(self.curves, self.per_class)
 
-    def plot_timeline(self, path: str) -> Any:
+    def plot_timeline(self, path: str) -> "Figure":
         "One recording's detections beside its true events."
         truth, found = (table[table.path == str(path)] for table in (self.truth, self.predictions))
         return plot_against_truth(truth, found, self.recordings.seconds[str(path)], str(path))

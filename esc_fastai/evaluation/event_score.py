@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['CURVE_THRESHOLDS', 'score_events', 'event_doubts']
 
-# %% ../../nbs/api/evaluation/event_score.ipynb #2dc403b5
+# %% ../../nbs/api/evaluation/event_score.ipynb #2b3f4916
 import time
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +20,7 @@ from ..detection.scenes import step_truth
 from .event_metrics import Spans, count_outcomes, lay_end_to_end, spans_of
 from .event_result import EventFold
 from ..inference.event_files import event_frame
+from ..inference.predictor import Predictor
 from ..inference.steps import event_task, step_probabilities
 from ..tasks.events import EventFinder, Events, event_steps, is_background
 
@@ -34,7 +34,7 @@ def _true_events(test: pd.DataFrame, seconds: pd.Series) -> pd.DataFrame:
     events = events.fillna({"start": 0})
     return events.assign(end=np.minimum(events.end, events.path.map(seconds)))[["path", "start", "end", "label"]]
 
-# %% ../../nbs/api/evaluation/event_score.ipynb #9377080a
+# %% ../../nbs/api/evaluation/event_score.ipynb #e759b69d
 CURVE_THRESHOLDS = np.arange(1, 20) / 20
 
 
@@ -55,8 +55,8 @@ def _curve(
             )
     return rows
 
-
-def score_events(model: Any, test: pd.DataFrame, number: int, *, count_unknown: bool = True) -> EventFold:
+# %% ../../nbs/api/evaluation/event_score.ipynb #2569d12c
+def score_events(model: Predictor, test: pd.DataFrame, number: int, *, count_unknown: bool = True) -> EventFold:
     "What `model` finds in the recordings of a table of events. Events of classes that it lacks are missed, or ignored."
     began, task = time.perf_counter(), event_task(model)
     check_recordings(test)

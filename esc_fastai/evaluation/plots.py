@@ -5,17 +5,20 @@
 # %% auto #0
 __all__ = ['plot_confusion', 'plot_losses', 'plot_accuracies']
 
-# %% ../../nbs/api/evaluation/plots.ipynb #afe5074d
+# %% ../../nbs/api/evaluation/plots.ipynb #3a1eb90c
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from ..core.plots import name_ticks, new_figure
 
-# %% ../../nbs/api/evaluation/plots.ipynb #ad19bf64
-def plot_confusion(matrix: pd.DataFrame) -> Any:
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# %% ../../nbs/api/evaluation/plots.ipynb #743653ab
+def plot_confusion(matrix: pd.DataFrame) -> "Figure":
     "A figure of a confusion matrix."
     counts, names = matrix.to_numpy(), list(matrix.index)
     side = min(1.8 + 0.075 * min(32, max(map(len, names))) + len(names) * (0.33 if len(names) < 20 else 0.22), 30)
@@ -33,8 +36,8 @@ def plot_confusion(matrix: pd.DataFrame) -> Any:
     ax.set(xlabel="predicted", ylabel="label")
     return figure
 
-# %% ../../nbs/api/evaluation/plots.ipynb #775bd75a
-def plot_losses(histories: Mapping[int, Sequence[dict]]) -> Any:
+# %% ../../nbs/api/evaluation/plots.ipynb #f5cf5cf5
+def plot_losses(histories: Mapping[int, Sequence[dict]]) -> "Figure":
     "Each fold's training and validation loss by epoch. Dotted lines part the phases."
     figure, axes = new_figure(8, 2.8, columns=2)
     axes[1].sharey(axes[0])
@@ -53,8 +56,8 @@ def plot_losses(histories: Mapping[int, Sequence[dict]]) -> Any:
     axes[0].legend(fontsize=8, frameon=False)
     return figure
 
-# %% ../../nbs/api/evaluation/plots.ipynb #5426fffd
-def plot_accuracies(scores: Mapping[str, Sequence[float]], colours: Sequence[str], name: str = "accuracy") -> Any:
+# %% ../../nbs/api/evaluation/plots.ipynb #4f4e9b79
+def plot_accuracies(scores: Mapping[str, Sequence[float]], colours: Sequence[str], name: str = "accuracy") -> "Figure":
     "A bar for the mean of each list of accuracies, and a dot for each value if there are several."
     figure, ax = new_figure(7, 0.9 + 0.3 * len(scores))
     for row, (values, colour) in enumerate(zip(scores.values(), colours, strict=True)):

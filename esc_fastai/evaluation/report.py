@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['label_words', 'report_html']
 
-# %% ../../nbs/api/evaluation/report.ipynb #d9ce2dbf
-from typing import Any
+# %% ../../nbs/api/evaluation/report.ipynb #e27b01a4
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -14,6 +14,9 @@ from ..audio.load import Clip
 from ..core.work import do_each
 from .page import OPENING, TRAINED_ELSEWHERE, excerpt_of, render_page
 from ..tables.labels import Label, names_in
+
+if TYPE_CHECKING:
+    from esc_fastai.evaluation.result import Result
 
 # %% ../../nbs/api/evaluation/report.ipynb #d6dc141d
 _BODY = """
@@ -34,11 +37,11 @@ recordings, so it does not cover the variation between seeds.</p>
 {{ table(metrics) }}
 """
 
-# %% ../../nbs/api/evaluation/report.ipynb #ef503483
+# %% ../../nbs/api/evaluation/report.ipynb #26ecdb1a
 _FEW_RECORDINGS = 20
 
 
-def _doubts(result: Any) -> list[str]:
+def _doubts(result: "Result") -> list[str]:
     clips, doubts = result.answers.clips, [TRAINED_ELSEWHERE] if result.seed is None else []
     if result.seed is not None and (left_out := sum(len(fold.left_out) for fold in result.folds)):
         doubts.append(f"{left_out} were left out of training because they share a recording with the test fold.")
@@ -57,7 +60,7 @@ def _most_confused(matrix: pd.DataFrame, count: int = 5) -> list[str]:
     ]
 
 
-def _metrics(result: Any) -> pd.DataFrame:
+def _metrics(result: "Result") -> pd.DataFrame:
     names = [name for name in result.metrics if not name.endswith("seconds")]
     bounds = {name: f"{low:.3f} to {high:.3f}" for name, (low, high) in result.intervals.iterrows()}
     overall = {
@@ -67,7 +70,7 @@ def _metrics(result: Any) -> pd.DataFrame:
     folds = result.fold_metrics.T.rename(columns="fold {}".format).map("{:.3f}".format)
     return pd.DataFrame(overall, names).join(folds).fillna("").rename(lambda name: name.replace("_", " "))
 
-# %% ../../nbs/api/evaluation/report.ipynb #017df579
+# %% ../../nbs/api/evaluation/report.ipynb #3f22907b
 _MISTAKES_SHOWN = 12
 
 
@@ -76,7 +79,7 @@ def label_words(label: Label) -> str:
     return " and ".join(names_in(label)) or "nothing"
 
 
-def report_html(result: Any, pictures: dict[str, bytes], *, audio: bool = True) -> str:
+def report_html(result: "Result", pictures: dict[str, bytes], *, audio: bool = True) -> str:
     "The page of a `Result`, given the PNG files of its `confusion` matrix and, if it has them, its `losses`."
     worst, headline = list(result.mistakes.head(_MISTAKES_SHOWN).itertuples()), result.task.headline
     excerpts = do_each(lambda row: excerpt_of(Clip.of(row.path, row.start, row.end), audio), worst)

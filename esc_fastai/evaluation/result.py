@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['Result', 'load_result']
 
-# %% ../../nbs/api/evaluation/result.ipynb #8dc984e5
+# %% ../../nbs/api/evaluation/result.ipynb #6e6a1e36
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -24,7 +24,10 @@ from .summary import Summary
 from ..tables.spreadsheet import to_csv
 from ..tasks.task import Answers, Task
 
-# %% ../../nbs/api/evaluation/result.ipynb #70a75d13
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# %% ../../nbs/api/evaluation/result.ipynb #778c4e22
 _MANY_TWINS = 0.1
 
 
@@ -113,11 +116,11 @@ class Result(Summary):
         "Each class's scores over all the folds together."
         return self.task.per_class(self.answers)
 
-    def plot_confusion(self) -> Any:
+    def plot_confusion(self) -> "Figure":
         "The confusion matrix as a figure."
         return plot_confusion(self.confusion)
 
-    def plot_losses(self) -> Any:
+    def plot_losses(self) -> "Figure":
         "A network's training and validation loss in each epoch."
         if not any(fold.history for fold in self.folds):
             raise EscError("Only a network that was trained here has loss curves")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['with_places', 'score_fold', 'evaluate', 'read_test_clips']
 
-# %% ../../nbs/api/evaluation/score.ipynb #e115df0f
+# %% ../../nbs/api/evaluation/score.ipynb #de9dcbe8
 import time
 import warnings
 from collections import Counter
@@ -19,16 +19,17 @@ from ..core.errors import EscError, listing, refuse_all, require, warn
 from ..core.values import to_json
 from ..core.work import progress
 from ..data.examples import clip_id, prepare
-from ..datasets.clips import read_clips
+from ..datasets.clips import Data, read_clips
 from .event_result import EventResult
 from .event_score import event_doubts, score_events
 from .fold import Counts, Fold
 from .result import Result
 from .summary import describe_data
-from ..images.named import as_scheme, restyle
+from ..images.named import Views, as_scheme, restyle
 from ..images.picture import Picture
 from ..images.view import Scheme
 from ..inference.load import as_model
+from ..inference.predictor import Predictor
 from ..models.hardware import describe_hardware
 from ..splits.folds import with_groups
 from ..splits.shortcuts import find_shortcuts
@@ -36,7 +37,7 @@ from ..tables.labels import Label, classes_of
 from ..tables.tidy import clips_in, task_name
 from ..tasks.events import is_background
 
-# %% ../../nbs/api/evaluation/score.ipynb #222fac6a
+# %% ../../nbs/api/evaluation/score.ipynb #1439fa79
 def with_places(table: pd.DataFrame) -> pd.DataFrame:
     "A clip table whose rows remember where they stand."
     return table.assign(
@@ -44,7 +45,7 @@ def with_places(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def score_fold(model: Any, test: pd.DataFrame, number: int, *, cache: bool = False) -> Fold:
+def score_fold(model: Predictor, test: pd.DataFrame, number: int, *, cache: bool = False) -> Fold:
     "What `model` says of the rows of a clip table."
     began, means, pairs = time.perf_counter(), [], Counter[tuple[Label, Label]]()
     rendered = ((label, model.render(clip)) for label, clip in zip(test.label, clips_in(test), strict=True))
@@ -60,15 +61,15 @@ def score_fold(model: Any, test: pd.DataFrame, number: int, *, cache: bool = Fal
     fold = Fold(number, seconds, 0, list(model.classes), clips, means, pairs.total(), right)
     return replace(fold, task=to_json(model.task), example_counts=counts)
 
-# %% ../../nbs/api/evaluation/score.ipynb #56483e7f
-def _with_view(model: Any, view: Any) -> Any:
+# %% ../../nbs/api/evaluation/score.ipynb #c13ddfd7
+def _with_view(model: Any, view: Views) -> Any:
     require(hasattr(model, "views"), "view", "used with one model in torch", view)
     own = model.views[0]
     scheme = restyle(view, size=own.size, cmap=own.cmap, trim=own.trim) if isinstance(own, Picture) else as_scheme(view)
     return replace(model, views=Scheme(model.views, tuple(map(model.spec.input_view, scheme.test))).test)
 
 
-def _unseen(model: Any, table: pd.DataFrame, notes: list[str]) -> tuple[pd.DataFrame, list[str]]:
+def _unseen(model: Predictor, table: pd.DataFrame, notes: list[str]) -> tuple[pd.DataFrame, list[str]]:
     "The rows that the model was not trained on, and the names of the other clips."
     clips = clips_in(table.assign(start=None, end=None) if task_name(table) == "events" else table)
     known = set(model.trained_on.ids)
@@ -82,12 +83,12 @@ def _unseen(model: Any, table: pd.DataFrame, notes: list[str]) -> tuple[pd.DataF
         warn(notes[-1])
     return table[[not each for each in is_seen]], seen
 
-
+# %% ../../nbs/api/evaluation/score.ipynb #2ebbe653
 def evaluate(
     model: Any,  # A model, its folder or a learner
-    clips: Any,  # Anything that `load_clips` takes
+    clips: Data,  # Anything that `load_clips` takes
     *,
-    view: Any = None,  # Another test view, such as "L2M" for a model of NA-2
+    view: Views | None = None,  # Another test view, such as "L2M" for a model of NA-2
     task: str | None = None,  # "events" scores what a model of clips detects. The model's own task by default
 ) -> Any:
     "All the metrics of `model` on other labelled clips or annotated recordings: a `Result` or an `EventResult`."
@@ -114,8 +115,8 @@ def evaluate(
     data = describe_data(table, event_doubts(table) if is_events else find_shortcuts(table))
     return kind((replace(fold, notes=notes, left_out=seen),), model.recipe, None, describe_hardware(), data=data)
 
-# %% ../../nbs/api/evaluation/score.ipynb #82c6981c
-def read_test_clips(model: Any, clips: Any, task: str | None = None, **options: Any) -> pd.DataFrame:
+# %% ../../nbs/api/evaluation/score.ipynb #2eb75618
+def read_test_clips(model: Predictor, clips: Data, task: str | None = None, **options: Any) -> pd.DataFrame:
     "`read_clips` for testing `model`."
     require(task in (None, model.task.name, "events"), "task", f"the model's own, {model.task.name}, or events", task)
     if task is None and model.task.name != "events":

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Exported', 'export_model']
 
-# %% ../../nbs/api/exporting/export.ipynb #e3ff71bb
+# %% ../../nbs/api/exporting/export.ipynb #165569d9
 import tempfile
 import time
 from dataclasses import dataclass
@@ -24,7 +24,8 @@ from ..core.work import do_each
 from .graph import Graph, refuse_unexportable, traced
 from .quantize import quantize
 from .runtime import OnnxModel, needs_extra
-from ..inference.sources import list_sources
+from ..inference.model import SoundModel
+from ..inference.sources import Sounds, list_sources
 
 # %% ../../nbs/api/exporting/export.ipynb #cb9705f1
 _TOLERANCE = 0.02
@@ -50,11 +51,11 @@ def _largest_difference(graph: Graph, exported: OnnxModel) -> float:
         raise EscError(f"The exported model differs from this one by {largest:.2f}, so it was not written")
     return largest
 
-# %% ../../nbs/api/exporting/export.ipynb #5098d98e
+# %% ../../nbs/api/exporting/export.ipynb #60f73516
 _MOST_SOUNDS, _MOST_SECONDS = 200, 20
 
 
-def _typical_sounds(sounds: Any, sr: int) -> list[np.ndarray]:
+def _typical_sounds(sounds: Sounds, sr: int) -> list[np.ndarray]:
     if sounds is True:
         warn(
             "Calibrating on synthetic sounds. For closer answers, give some of your own: --int8 FOLDER, or int8=FOLDER"
@@ -101,7 +102,7 @@ class Exported:
             f" Eight bits changed {self.changed} of {self.answers} answers"
         )
 
-# %% ../../nbs/api/exporting/export.ipynb #1ab72023
+# %% ../../nbs/api/exporting/export.ipynb #56f7b559
 def _refuse_other_file(path: Path) -> None:
     try:
         OnnxModel(path)
@@ -111,7 +112,7 @@ def _refuse_other_file(path: Path) -> None:
         ) from None
 
 
-def export_model(model: Any, path: Path, int8: Any) -> Exported:
+def export_model(model: SoundModel, path: Path, int8: Any) -> Exported:
     "The work of `SoundModel.export`."
     require(path.suffix.lower() == ".onnx", "The file's name", "one that ends with .onnx", path.name)
     for name in ("onnx", "onnxruntime"):

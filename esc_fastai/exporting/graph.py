@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Graph', 'refuse_unexportable', 'traced']
 
-# %% ../../nbs/api/exporting/graph.ipynb #a564370b
+# %% ../../nbs/api/exporting/graph.ipynb #1285a1f7
 import io
 import json
 import warnings
@@ -23,12 +23,13 @@ from ..core.errors import EscError, refuse_all
 from ..core.values import to_json, walk
 from .runtime import ONNX_FORMAT, needs_extra
 from ..features.feature import Feature, TensorEvaluator
+from ..inference.model import SoundModel
 
-# %% ../../nbs/api/exporting/graph.ipynb #c1c7cb4f
+# %% ../../nbs/api/exporting/graph.ipynb #7db64967
 class Graph(nn.Module):
     "A `SoundModel` as one module, from `[1, n]` samples."
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: SoundModel) -> None:
         super().__init__()
         own = model.classifier
         self.net: Any = deepcopy(own).cpu() if isinstance(own, nn.Module) else own
@@ -37,20 +38,20 @@ class Graph(nn.Module):
     def forward(self, samples: Tensor) -> Tensor:
         return self.net.whole_sound(self.views, TensorEvaluator(samples[0], self.sr))
 
-# %% ../../nbs/api/exporting/graph.ipynb #a3695eff
-def refuse_unexportable(model: Any) -> None:
+# %% ../../nbs/api/exporting/graph.ipynb #04044741
+def refuse_unexportable(model: SoundModel) -> None:
     "Raise an error that names the steps and features of `model` which an ONNX file cannot hold."
     parts = list(walk(model.views))
     names = [type(part).__name__ for part in parts if isinstance(part, Step) and type(part).on_tensor is Step.on_tensor]
     names += [type(part).__name__ for part in parts if isinstance(part, Feature) and not part.is_exportable]
     refuse_all("This model's test views have parts that cannot be exported", names)
 
-# %% ../../nbs/api/exporting/graph.ipynb #9c65ef03
+# %% ../../nbs/api/exporting/graph.ipynb #30912833
 _OPSET = 17
 _OLDER_TRACER: dict = {"dynamo": False} if torch.__version__ >= "2.5" else {}
 
 
-def _metadata(model: Any) -> dict[str, str]:
+def _metadata(model: SoundModel) -> dict[str, str]:
     seconds = {name: getattr(model.trained_on, name) for name in ("typical_seconds", "longest_seconds")}
     own = {
         "format_version": ONNX_FORMAT,
@@ -71,7 +72,7 @@ def _metadata(model: Any) -> dict[str, str]:
     return {name: json.dumps(value) for name, value in entries.items() if value}
 
 
-def traced(model: Any, graph: Graph) -> Any:
+def traced(model: SoundModel, graph: Graph) -> Any:
     "The ONNX model of `graph`, with the metadata of `model`."
     onnx, file = needs_extra("onnx"), io.BytesIO()
     samples = torch.from_numpy(np.resize(synthesize("siren", sr=model.sr).samples, 3 * model.sr + 1))[None]

@@ -5,21 +5,22 @@
 # %% auto #0
 __all__ = ['Feature', 'Evaluator', 'TensorEvaluator', 'Spectrum', 'SpectralFeature']
 
-# %% ../../nbs/api/features/feature.ipynb #15abfc1e
+# %% ../../nbs/api/features/feature.ipynb #a67be2d6
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from ..audio.load import load_audio
+from ..audio.load import Clip, load_audio
 from ..audio.sound import Sound
 from ..audio.steps import Step
 from ..audio.stft import power_spectrogram
 from ..core.errors import require
 from ..core.values import Value
 
-# %% ../../nbs/api/features/feature.ipynb #8eaf3a2d
+# %% ../../nbs/api/features/feature.ipynb #e53818e4
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Feature(Value):
     "Base of the features."
@@ -48,7 +49,7 @@ class Feature(Value):
         "A feature of another `kind`, with the settings that it shares with this one."
         return kind(**{field.name: getattr(self, field.name) for field in fields(kind) if hasattr(self, field.name)})
 
-    def __call__(self, sound: Any) -> Tensor:
+    def __call__(self, sound: str | Path | Clip | Sound) -> Tensor:
         "The feature of a `Sound` or a file."
         return Evaluator(load_audio(sound)).feature(self)
 

@@ -16,7 +16,7 @@ from ..core.errors import require
 from ..core.libraries import audio_functions
 from .feature import Feature, SpectralFeature
 
-# %% ../../nbs/api/features/mel.ipynb #a7765c5d
+# %% ../../nbs/api/features/mel.ipynb #d0f4cb53
 @lru_cache
 def _blocks(bank: "FilterBank", device: torch.device) -> list[tuple[slice, Tensor]]:
     blocks = []
@@ -41,7 +41,7 @@ class FilterBank(SpectralFeature):
             -1, -2
         )
 
-
+# %% ../../nbs/api/features/mel.ipynb #54021f27
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Mel(FilterBank):
     "Mel power, as `librosa.feature.melspectrogram` computes it."
@@ -71,14 +71,14 @@ class Mel(FilterBank):
         "The frequency in hertz at which each band is most sensitive."
         return self.frequencies()[self.weights().argmax(1)]
 
-# %% ../../nbs/api/features/mel.ipynb #f5f89bc5
+# %% ../../nbs/api/features/mel.ipynb #a30a212a
 def decibels(power: Tensor, *, relative: bool = True, top_db: float = 80) -> Tensor:
     "`librosa.power_to_db` of each `[bins, frames]` matrix, relative to its peak or to 1, over a range of `top_db`."
     db = audio_functions().amplitude_to_DB(power, multiplier=10, amin=1e-10, db_multiplier=0)
     peak = db.amax((-2, -1), keepdim=True)
     return db.sub_(peak).clamp_(min=-top_db) if relative else db.maximum(peak - top_db)
 
-
+# %% ../../nbs/api/features/mel.ipynb #840490fc
 @dataclass(frozen=True, repr=False, kw_only=True)
 class LogMel(Mel):
     "LM: `(dB(Mel) + 60) / 10`."

@@ -26,7 +26,7 @@ def a_weighting(hertz: Tensor) -> Tensor:
     with np.errstate(divide="ignore"):  # 0 Hz has no gain
         return torch.from_numpy(10 ** (A_weighting(hertz.double().numpy(), min_db=None) / 10))
 
-# %% ../../nbs/api/features/nbacf.ipynb #b06cbeb2
+# %% ../../nbs/api/features/nbacf.ipynb #5ae130bf
 _FRAME, _HOP, _MAX_LAG, _FILTER_LENGTH = 0.5, 0.1, 0.05, 0.06  # Seconds
 
 
@@ -35,7 +35,7 @@ def _filters(sr: int, count: int, n_fft: int, device: torch.device) -> Tensor:
     weights = gammatone_power(sr, count, n_fft)
     return (weights * (weights > 1e-14)).to(device, torch.complex64)
 
-
+# %% ../../nbs/api/features/nbacf.ipynb #1c9ea091
 def _describe(acf: np.ndarray, energy: np.ndarray, sr: int) -> np.ndarray:
     "`[5, bands]` from `[bands, lags]` autocorrelations that are 1 at lag 0."
     lags = acf.shape[1]
@@ -48,7 +48,7 @@ def _describe(acf: np.ndarray, energy: np.ndarray, sr: int) -> np.ndarray:
     height = acf[np.arange(len(acf)), delay]
     return np.stack([10 * np.log10(energy), duration / sr, delay / sr, height, crossings * sr / lags])
 
-
+# %% ../../nbs/api/features/nbacf.ipynb #e2de858b
 @dataclass(frozen=True, repr=False, kw_only=True)
 class NBACF(Feature):
     """For 500 ms frames every 100 ms, five blocks of `n_bands` rows: energy in decibels, effective duration in seconds,

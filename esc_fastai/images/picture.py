@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['Stack', 'palette', 'Picture', 'picture', 'vertical', 'horizontal']
 
-# %% ../../nbs/api/images/picture.ipynb #15d60ab9
+# %% ../../nbs/api/images/picture.ipynb #c8d6bf5c
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from ..audio.load import Clip
+from ..audio.sound import Sound
 from ..audio.steps import Trim
 from ..core.errors import EscError, require
 from ..core.values import Value
@@ -84,7 +87,7 @@ def _levels(values: Tensor, height: int, width: int) -> Tensor:
     scaled = shifted / shifted.max().clamp(min=1e-37) * 256
     return _resized(scaled, height, width).clamp(max=255).to(torch.uint8).flip(0)
 
-# %% ../../nbs/api/images/picture.ipynb #d74e20c7
+# %% ../../nbs/api/images/picture.ipynb #f5e7090c
 @dataclass(frozen=True, repr=False)
 class Picture(View):
     "A view that is an image. Make one with `picture`, `vertical` or `horizontal`."
@@ -143,7 +146,7 @@ class Picture(View):
         colours = torch.from_numpy(palette(self.cmap)).to(examples.device) / 255
         return torch.embedding(colours, examples.int()).transpose(-1, -2).transpose(-2, -3)  # Channels-last in memory
 
-    def image(self, sound: Any) -> Image.Image:
+    def image(self, sound: str | Path | Clip | Sound) -> Image.Image:
         "The picture of a `Sound` or a file, as an RGB Pillow image."
         return Image.fromarray(palette(self.cmap)[self(sound)[0]])
 

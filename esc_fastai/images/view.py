@@ -5,15 +5,17 @@
 # %% auto #0
 __all__ = ['Tile', 'View', 'Scheme']
 
-# %% ../../nbs/api/images/view.ipynb #41387270
+# %% ../../nbs/api/images/view.ipynb #bfe203f4
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
 
-from ..audio.load import load_audio
+from ..audio.load import Clip, load_audio
+from ..audio.sound import Sound
 from ..audio.steps import Step
 from ..core.errors import EscError, require
 from ..core.values import Value
@@ -40,7 +42,7 @@ class Tile(Value):
     def unaugmented(self) -> "Tile":
         return Tile(self.feature, tuple(step for step in self.steps if not step.augments))
 
-# %% ../../nbs/api/images/view.ipynb #139d1dd2
+# %% ../../nbs/api/images/view.ipynb #4e096c17
 class View(Value):
     "Base of the views."
 
@@ -96,7 +98,7 @@ class View(Value):
         "Views can share a model if this is equal."
         raise NotImplementedError
 
-    def __call__(self, sound: Any) -> np.ndarray:
+    def __call__(self, sound: str | Path | Clip | Sound) -> np.ndarray:
         "The examples of a `Sound` or a file."
         return self.render(Evaluator(load_audio(sound)))
 

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['draw_tile', 'plot_attention']
 
-# %% ../../nbs/api/inference/attention.ipynb #a2121fd4
-from typing import Any
+# %% ../../nbs/api/inference/attention.ipynb #408be19c
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from ..images.picture import Picture
 from ..images.together import Together
 from ..images.view import Tile
 from ..images.windows import Looped
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # %% ../../nbs/api/inference/attention.ipynb #3e361c83
 def _tile_heat(model: Any, sound: Sound, target: int) -> list[tuple[Tile, np.ndarray]]:
@@ -59,7 +62,7 @@ def _span(tile: Tile, sound: Sound) -> tuple[float, float]:
             start, end = start + (end - start) * kept
     return start, end
 
-# %% ../../nbs/api/inference/attention.ipynb #5a0456c0
+# %% ../../nbs/api/inference/attention.ipynb #dbb7f5f5
 def draw_tile(ax: Any, tile: Tile, sound: Sound, *, cmap: str = "magma", offset: float = 0) -> list[float]:
     "Draw a tile's feature against the seconds of `sound` and, for mel bands, against hertz. Return its extent."
     feature = tile.feature.like(LogMel) if type(tile.feature) is Mel else tile.feature
@@ -81,7 +84,7 @@ def plot_attention(
     model: Any,  # A `SoundModel`, or None
     sound: Any,  # A path, a `Clip` or a `Sound`
     label: str | None = None,  # The predicted class by default
-) -> Any:
+) -> "Figure":
     "A figure of the sound, in colour where it speaks for `label`. A model without maps gives the plain spectrogram."
     offset, sound, tiles = getattr(sound, "start", None) or 0, load_audio(sound), []
     if model is not None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['AveragedModel']
 
-# %% ../../nbs/api/inference/averaged.ipynb #6cded1a0
+# %% ../../nbs/api/inference/averaged.ipynb #4663dd55
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,11 +21,12 @@ from ..core.errors import EscError
 from ..data.examples import TrainingClips
 from .base import Predicting
 from .model import SoundModel
+from .sources import Sounds
 from .storage import write_model
 from ..models.protocols import Key
 from ..tasks.task import Verdict
 
-# %% ../../nbs/api/inference/averaged.ipynb #0e0869cf
+# %% ../../nbs/api/inference/averaged.ipynb #a1e4953e
 @dataclass(frozen=True, repr=False, eq=False)
 class AveragedModel(Predicting):
     "Several models of one task, whose probabilities are averaged."
@@ -95,7 +96,7 @@ class AveragedModel(Predicting):
                 Verdict((mean / mean.sum() if self.task.must_answer else mean)[None], bool(is_familiar)),
             )
 
-    def embed(self, sounds: Any, *, sr: int | None = None) -> np.ndarray:
+    def embed(self, sounds: Sounds, *, sr: int | None = None) -> np.ndarray:
         "The first member's vectors."
         return self.members[0].embed(sounds, sr=sr)
 

@@ -5,25 +5,26 @@
 # %% auto #0
 __all__ = ['Predicting']
 
-# %% ../../nbs/api/inference/base.ipynb #e1108b23
+# %% ../../nbs/api/inference/base.ipynb #ea04b6f3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from .detect import detect_sounds
 from .listen import listen_to
 from .predict import predict_sounds
+from .predictor import Predictor
+from .sources import Sounds
 from ..tasks.events import Event
 
-# %% ../../nbs/api/inference/base.ipynb #19d739d9
+# %% ../../nbs/api/inference/base.ipynb #82fc4ab5
 class Predicting:
     "The calls that all models share."
 
     def predict(
-        self: Any,
-        sounds: Any,  # A path, folder, `Sound` or array, a list of them, or a clip table
+        self: Predictor,
+        sounds: Sounds,  # A path, folder, `Sound` or array, a list of them, or a clip table
         *,
         sr: int | None = None,  # The sample rate of arrays
         window: float | None = None,  # Seconds. By default only long files are cut into windows
@@ -36,8 +37,8 @@ class Predicting:
         return predict_sounds(self, sounds, sr, window, hop, probabilities)
 
     def detect(
-        self: Any,
-        sounds: Any,  # Recordings of any length, in any form that `predict` takes
+        self: Predictor,
+        sounds: Sounds,  # Recordings of any length, in any form that `predict` takes
         *,
         sr: int | None = None,  # The sample rate of arrays
         sensitivity: float = 0.5,  # Higher misses fewer events, and gives more false alarms. From 0 to 1
@@ -48,7 +49,7 @@ class Predicting:
         return detect_sounds(self, sounds, sr, sensitivity, out, format)
 
     def listen(
-        self: Any,
+        self: Predictor,
         blocks: Iterable | None = None,  # Arrays of samples, one after another. The microphone by default
         *,
         sr: int | None = None,  # Their sample rate

@@ -5,13 +5,12 @@
 # %% auto #0
 __all__ = ['events_in', 'detections', 'detect_sounds']
 
-# %% ../../nbs/api/inference/detect.ipynb #dfb6bcde
+# %% ../../nbs/api/inference/detect.ipynb #2c04f47e
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -23,13 +22,20 @@ from ..core.errors import EscError, MachineError, lookup
 from ..core.files import OutFolder, content_hash, distinct, safe_name
 from ..core.work import progress
 from .event_files import EVENT_FORMATS, event_frame
-from .sources import Source, list_sources, with_errors
+from .predictor import Predictor
+from .sources import Sounds, Source, list_sources, with_errors
 from .steps import event_task, step_probabilities
 from ..tasks.events import Event, EventFinder
 
-# %% ../../nbs/api/inference/detect.ipynb #5d091d4b
+# %% ../../nbs/api/inference/detect.ipynb #2c7cde63
 def events_in(
-    model: Any, blocks: Iterable[Sound], name: str, sensitivity: float, *, offset: float = 0, is_live: bool = False
+    model: Predictor,
+    blocks: Iterable[Sound],
+    name: str,
+    sensitivity: float,
+    *,
+    offset: float = 0,
+    is_live: bool = False,
 ) -> Iterator[Event]:
     "Each event in one recording, as soon as it is over."
     finder = EventFinder(event_task(model).with_sensitivity(sensitivity), model.classes, name, offset)
@@ -53,7 +59,7 @@ def events_in(
     if stop:
         raise stop[0]
 
-# %% ../../nbs/api/inference/detect.ipynb #e51de225
+# %% ../../nbs/api/inference/detect.ipynb #e36f0da0
 def _kept_name(source: Source, identity: str) -> str | None:
     clip = source.sound
     if not isinstance(clip, Clip) or not Path(clip.path).is_file():
@@ -62,7 +68,7 @@ def _kept_name(source: Source, identity: str) -> str | None:
     return f"events-{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
 
-def _events_of(model: Any, source: Source, sensitivity: float, kept: Path | None) -> list[Event]:
+def _events_of(model: Predictor, source: Source, sensitivity: float, kept: Path | None) -> list[Event]:
     if kept and kept.exists():
         return [Event(source.name, *fields) for fields in json.loads(kept.read_bytes())]
     found = events_in(model, source.blocks(), source.name, sensitivity, offset=source.offset)
@@ -71,7 +77,7 @@ def _events_of(model: Any, source: Source, sensitivity: float, kept: Path | None
         write_atomic(kept, json.dumps([event[1:] for event in events]).encode())
     return events
 
-# %% ../../nbs/api/inference/detect.ipynb #5e80bdb1
+# %% ../../nbs/api/inference/detect.ipynb #88d82546
 def _file_names(sources: list[Source]) -> list[str]:
     paths = [Path(source.name).absolute() for source in sources]
     levels = zip(*(path.parent.parts for path in paths), strict=False)
@@ -80,7 +86,7 @@ def _file_names(sources: list[Source]) -> list[str]:
 
 
 def detections(
-    model: Any, sources: list[Source], sensitivity: float, out: str | Path | None, format: str, errors: list[str]
+    model: Predictor, sources: list[Source], sensitivity: float, out: str | Path | None, format: str, errors: list[str]
 ) -> Iterator[pd.DataFrame]:
     "The table of each recording's events in turn. Faults are added to `errors`."
     kind, _ = lookup(format, EVENT_FORMATS, "format"), event_task(model).with_sensitivity(sensitivity)
@@ -104,7 +110,7 @@ def detections(
 
 
 def detect_sounds(
-    model: Any, sounds: Any, sr: int | None, sensitivity: float, out: str | Path | None, format: str
+    model: Predictor, sounds: Sounds, sr: int | None, sensitivity: float, out: str | Path | None, format: str
 ) -> pd.DataFrame:
     "The work of `SoundModel.detect`."
     errors: list[str] = []

@@ -5,11 +5,10 @@
 # %% auto #0
 __all__ = ['BEHIND_SECONDS', 'as_sounds', 'with_pace_check', 'listen_to']
 
-# %% ../../nbs/api/inference/listen.ipynb #7643f618
+# %% ../../nbs/api/inference/listen.ipynb #ecba2fc2
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from ..audio.live import microphone
 from ..audio.sound import Sound, from_array, to_mono
 from ..core.errors import require, warn
 from .detect import events_in
+from .predictor import Predictor
 from ..tasks.events import Event
 
 # %% ../../nbs/api/inference/listen.ipynb #99a46da1
@@ -50,9 +50,9 @@ def with_pace_check(blocks: Iterable[Sound]) -> Iterator[Sound]:
             warn(f"Listening has fallen {lag:.0f} s behind. Try the recipe quick, exported with --int8")
         has_warned = lag > BEHIND_SECONDS or (has_warned and lag > 0)
 
-# %% ../../nbs/api/inference/listen.ipynb #2bfefc86
+# %% ../../nbs/api/inference/listen.ipynb #437e4af2
 def listen_to(
-    model: Any, blocks: Iterable | None, sr: int | None, sensitivity: float, name: str | None = None
+    model: Predictor, blocks: Iterable | None, sr: int | None, sensitivity: float, name: str | None = None
 ) -> Iterator[Event]:
     "The work of `SoundModel.listen`."
     sounds = microphone(sr) if blocks is None else as_sounds(blocks, sr)

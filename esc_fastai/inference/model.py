@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SoundModel', 'with_thresholds', 'restore_model']
 
-# %% ../../nbs/api/inference/model.ipynb #df4d50c9
+# %% ../../nbs/api/inference/model.ipynb #3daf3704
 import hashlib
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
@@ -27,14 +27,14 @@ from ..features.feature import Feature
 from ..images.view import View
 from ..images.windows import Windowed
 from .base import Predicting
-from .sources import list_sources
+from .sources import Sounds, list_sources
 from .storage import read_weights, write_model
 from ..models.net import SoundNet
 from ..models.protocols import Classifier, Key, Model
 from ..tasks.single import Single
 from ..tasks.task import Task, Verdict
 
-# %% ../../nbs/api/inference/model.ipynb #0e598b97
+# %% ../../nbs/api/inference/model.ipynb #c3040980
 @dataclass(frozen=True, repr=False, eq=False)
 class SoundModel(Predicting):
     "A classifier with everything that it needs to go from a sound to a class."
@@ -79,7 +79,7 @@ class SoundModel(Predicting):
 
     def embed(
         self,
-        sounds: Any,  # As for `predict`
+        sounds: Sounds,  # As for `predict`
         *,
         sr: int | None = None,  # The sample rate of arrays
     ) -> np.ndarray:
@@ -134,8 +134,8 @@ def _from_learner(learn: Any) -> SoundModel:
     model = SoundModel(net, net.spec, source.scheme.test, classes, source.trained_on, task=net.task)
     return with_thresholds(model, *training_clips(learn.dls))
 
-# %% ../../nbs/api/inference/model.ipynb #0bcabe4c
-def _embed(model: SoundModel, sounds: Any, sr: int | None) -> np.ndarray:
+# %% ../../nbs/api/inference/model.ipynb #f6574fe4
+def _embed(model: SoundModel, sounds: Sounds, sr: int | None) -> np.ndarray:
     errors: list[str] = []
 
     def rendered() -> Iterator[tuple[None, np.ndarray]]:

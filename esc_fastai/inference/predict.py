@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SILENT', 'OTHER', 'is_sliver', 'Answer', 'judge_window', 'with_verdict', 'check_windows', 'predict_sounds']
 
-# %% ../../nbs/api/inference/predict.ipynb #633b55cd
+# %% ../../nbs/api/inference/predict.ipynb #c3a1f4c8
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from ..audio.sound import Sound
 from ..core.errors import EscError, listing, require, warn
 from ..core.work import attempt_each
 from .predictor import Predictor
-from .sources import Source, list_sources, with_errors
+from .sources import Sounds, Source, list_sources, with_errors
 from ..tasks.task import Verdict
 
 # %% ../../nbs/api/inference/predict.ipynb #f82110c6
@@ -121,7 +121,7 @@ def _whole_clips(
         warn(f"Unlike the training clips of any one class, so the confidence is low: {listing(strange, 5)}")
     return [answer._replace(verdict=verdict) for answer, verdict in verdicts], sorted(too_long)
 
-# %% ../../nbs/api/inference/predict.ipynb #426e81d3
+# %% ../../nbs/api/inference/predict.ipynb #e6bd480d
 def _table(
     model: Predictor, sources: Sequence[Source], answers: list[Answer], with_probabilities: bool
 ) -> pd.DataFrame:
@@ -150,7 +150,7 @@ def check_windows(window: float | None, hop: float | None) -> None:
 
 
 def predict_sounds(
-    model: Predictor, sounds: Any, sr: int | None, window: float | None, hop: float | None, probabilities: bool
+    model: Predictor, sounds: Sounds, sr: int | None, window: float | None, hop: float | None, probabilities: bool
 ) -> pd.DataFrame:
     "The work of `SoundModel.predict`."
     check_windows(window, hop)

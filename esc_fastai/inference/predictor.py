@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['Key', 'Predictor']
 
-# %% ../../nbs/api/inference/predictor.ipynb #6e7698f6
+# %% ../../nbs/api/inference/predictor.ipynb #1a947b15
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol, TypeVar
 
+from ..audio.load import Clip
 from ..audio.sound import Sound
 from ..tasks.task import Task, Verdict
 
-# %% ../../nbs/api/inference/predictor.ipynb #d7bb7cc9
+# %% ../../nbs/api/inference/predictor.ipynb #483a5bd3
 Key = TypeVar("Key")
 
 
@@ -33,8 +34,19 @@ class Predictor(Protocol):
     def loops(self) -> bool:
         "Whether it repeats a short sound to fill its window."
 
-    def render(self, sound: Sound) -> Any:
+    @property
+    def sr(self) -> int:
+        "The highest rate that it listens at."
+
+    @property
+    def recipe(self) -> dict | None:
+        "How it was trained, as JSON."
+
+    def identity(self) -> str:
+        "A text that differs for any other model."
+
+    def render(self, sound: Clip | Sound) -> Any:
         "Its input for one sound."
 
-    def verdicts(self, rendered: Iterable[tuple[Key, Any]]) -> Iterator[tuple[Key, Verdict]]:
+    def verdicts(self, rendered: Iterable[tuple[Key, Any]], *, cache: bool = False) -> Iterator[tuple[Key, Verdict]]:
         "Each key with the verdict on what was rendered for it."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BACK', 'AHEAD', 'tiles_of', 'detector_steps', 'classifier_steps', 'event_task', 'step_probabilities']
 
-# %% ../../nbs/api/inference/steps.ipynb #d50a5cc7
+# %% ../../nbs/api/inference/steps.ipynb #030dac26
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,6 +15,7 @@ import soxr
 from ..audio.load import windows
 from ..audio.sound import Sound, fix_length
 from .predict import judge_window, with_verdict
+from .predictor import Predictor
 from ..tasks.events import Events, is_background
 from ..tasks.task import label_matrix
 
@@ -58,8 +59,8 @@ def detector_steps(detector: Any, tiles: Iterable[np.ndarray]) -> Iterator[np.nd
     if codes is not None:
         yield detector.decide(codes)[done:]
 
-# %% ../../nbs/api/inference/steps.ipynb #cc6c825a
-def classifier_steps(model: Any, blocks: Iterable[Sound], seconds: float, is_live: bool) -> Iterator[np.ndarray]:
+# %% ../../nbs/api/inference/steps.ipynb #6a30f1ff
+def classifier_steps(model: Predictor, blocks: Iterable[Sound], seconds: float, is_live: bool) -> Iterator[np.ndarray]:
     "`[1, classes]` for each window."
     is_wanted = np.array([not is_background(name) for name in model.classes])
     heard = ((judge_window(model, 0, start, sound), sound) for start, sound in windows(blocks, seconds, seconds))
@@ -73,11 +74,11 @@ def classifier_steps(model: Any, blocks: Iterable[Sound], seconds: float, is_liv
             )
         yield found * (not answer.instead and not with_verdict(answer, verdict).instead)
 
-# %% ../../nbs/api/inference/steps.ipynb #050ad884
+# %% ../../nbs/api/inference/steps.ipynb #32bd7c0b
 _SECONDS_AT_ONCE = 64
 
 
-def event_task(model: Any) -> Events:
+def event_task(model: Predictor) -> Events:
     "How a model's steps become events."
     if isinstance(model.task, Events):
         return model.task
@@ -86,10 +87,11 @@ def event_task(model: Any) -> Events:
     return Events(thresholds, max(0.01, model.trained_on.typical_seconds), (0,) * count, (1,) * count)
 
 
-def step_probabilities(model: Any, blocks: Iterable[Sound], *, is_live: bool = False) -> Iterator[np.ndarray]:
+def step_probabilities(model: Predictor, blocks: Iterable[Sound], *, is_live: bool = False) -> Iterator[np.ndarray]:
     "The `[steps, classes]` probabilities of a recording, a few steps at a time."
     step = event_task(model).step
     if not isinstance(model.task, Events):
         return classifier_steps(model, blocks, step, is_live)
     at_once = 1 if is_live else max(1, round(_SECONDS_AT_ONCE / step * min(1, 32000 / model.sr)))
-    return detector_steps(model.classifier, tiles_of(blocks, model.sr, round(step * model.sr), at_once))
+    tiles = tiles_of(blocks, model.sr, round(step * model.sr), at_once)
+    return detector_steps(model.classifier, tiles)  # type: ignore[attr-defined]

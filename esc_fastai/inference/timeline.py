@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['events', 'audacity_labels', 'plot_timeline', 'save_timelines']
 
-# %% ../../nbs/api/inference/timeline.ipynb #e26760cc
+# %% ../../nbs/api/inference/timeline.ipynb #0eb46b5c
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,9 @@ from .event_files import audacity_text
 from .predict import OTHER, SILENT
 from ..tables.labels import names_in
 from ..tables.spreadsheet import to_csv
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # %% ../../nbs/api/inference/timeline.ipynb #c9bee9e0
 def events(predictions: pd.DataFrame) -> pd.DataFrame:
@@ -33,7 +36,7 @@ def events(predictions: pd.DataFrame) -> pd.DataFrame:
     joined = runs.agg({"path": "first", "start": "first", "end": "last", "predicted": "first", "confidence": "mean"})
     return joined.reset_index(drop=True)
 
-# %% ../../nbs/api/inference/timeline.ipynb #27ff89af
+# %% ../../nbs/api/inference/timeline.ipynb #bbc69e98
 def _events_of_one(predictions: pd.DataFrame) -> pd.DataFrame:
     require(
         predictions.path.nunique() == 1, "A timeline", "of one recording", f"{predictions.path.nunique()} recordings"
@@ -48,7 +51,7 @@ def audacity_labels(predictions: pd.DataFrame) -> str:
     return audacity_text(_events_of_one(predictions).rename(columns={"predicted": "label"}))
 
 
-def plot_timeline(predictions: pd.DataFrame) -> Any:
+def plot_timeline(predictions: pd.DataFrame) -> "Figure":
     "One recording's events, a row for each class. Paler bars are less certain."
     found = _events_of_one(predictions)
     labels = sorted(set(found.predicted), key=lambda label: (label in (SILENT, OTHER), label))

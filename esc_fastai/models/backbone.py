@@ -21,7 +21,7 @@ from .encoder import Encoder, find_weights, weights_file
 from .net import SoundNet, Standardize, output_width
 from .weights import image_network, timm_name
 
-# %% ../../nbs/api/models/backbone.ipynb #443b3bb3
+# %% ../../nbs/api/models/backbone.ipynb #657fc6fc
 class _Pool(nn.Module):
     "The maximum and the mean of each channel."
 
@@ -50,7 +50,7 @@ def _chain(model: nn.Module) -> list[nn.Module]:
         )
     return layers
 
-
+# %% ../../nbs/api/models/backbone.ipynb #d9b736a4
 @torch.no_grad()
 def _cut(model: Any) -> tuple[list[nn.Module], int]:
     "The model's layers, and how many of them keep a stride of at most 8."

@@ -5,16 +5,15 @@
 # %% auto #0
 __all__ = ['excerpts', 'Banded']
 
-# %% ../../nbs/api/models/banded.ipynb #61b2827b
+# %% ../../nbs/api/models/banded.ipynb #e7ca181e
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from .backbone import Backbone
-from .encoder import OnBackbone
+from .encoder import Encoder, OnBackbone
 from .net import SoundNet, output_width
 from .taps import Taps
 
@@ -34,7 +33,7 @@ def excerpts(x: Tensor) -> Tensor:
     pictures = torch.arange(count, device=x.device)[:, None, None]
     return x.permute(0, 2, 3, 1)[pictures, rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)
 
-# %% ../../nbs/api/models/banded.ipynb #dddb6995
+# %% ../../nbs/api/models/banded.ipynb #471680ff
 _USUAL_WIDTH = 1024
 
 
@@ -56,7 +55,7 @@ class _WideLinear(nn.Linear):
 class Banded(OnBackbone):
     "A linear head on the inner maps of a `backbone` that learns with it. A transformer keeps its usual head."
 
-    backbone: Any = Backbone()  # noqa: RUF009  (or any other encoder)
+    backbone: Encoder = Backbone()  # noqa: RUF009
 
     @property
     def body_rate(self) -> float:  # type: ignore[override]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Encoder', 'weights_file', 'find_weights', 'OnBackbone']
 
-# %% ../../nbs/api/models/encoder.ipynb #d0ccc1b8
+# %% ../../nbs/api/models/encoder.ipynb #9e27af45
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,10 +16,10 @@ from torch import nn
 from ..core.errors import EscError, require
 from ..core.files import safe_name
 from ..images.view import View
-from .net import Network, SoundNet
+from .net import Network, SoundNet, Standardize
 from .taps import Taps
 
-# %% ../../nbs/api/models/encoder.ipynb #aa159b61
+# %% ../../nbs/api/models/encoder.ipynb #2f7aaa42
 class Encoder(Network):
     "Base of the pretrained bodies."
 
@@ -44,7 +44,7 @@ class Encoder(Network):
         "The layers of the `net` that it built whose maps can be tapped. Without any, it is read at its output."
         return []
 
-    def reader(self, shape: Sequence[int], *, pretrained: bool = True, **taps: Any) -> tuple[nn.Module, nn.Module]:
+    def reader(self, shape: Sequence[int], *, pretrained: bool = True, **taps: Any) -> tuple[Standardize, nn.Module]:
         "The scaling of its input, and the module that makes features of the scaled input."
         net = self.build(shape, 1, pretrained=pretrained).eval()
         layers = self.inner_layers(net)
@@ -79,11 +79,11 @@ def find_weights(weights: str | Path | None, arch: str) -> str | None:
         )
     return str(path)
 
-# %% ../../nbs/api/models/encoder.ipynb #e519728f
+# %% ../../nbs/api/models/encoder.ipynb #4967bce2
 class OnBackbone(Network):
     "Base of the networks that have a field `backbone`."
 
-    backbone: Any
+    backbone: Encoder
     is_pretrained = has_encoders = True
 
     def encoders_used(self) -> tuple[Encoder, ...]:

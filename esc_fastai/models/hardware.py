@@ -38,7 +38,7 @@ def _missing_kernels(device: torch.device) -> str | None:
         " On Kaggle, choose the accelerator GPU T4"
     )
 
-# %% ../../nbs/api/models/hardware.ipynb #80329878
+# %% ../../nbs/api/models/hardware.ipynb #5b754885
 Device = str | torch.device | None
 _chosen: ContextVar[Device] = ContextVar("device", default=None)
 
@@ -59,7 +59,7 @@ def chosen_device() -> torch.device | None:
     name = _chosen.get() or os.environ.get("ESC_FASTAI_DEVICE")
     return _checked(str(name).lower()) if name else None
 
-
+# %% ../../nbs/api/models/hardware.ipynb #1a860c80
 def best_device() -> torch.device:
     "The device that the user asked for, or else a GPU that works, or else the CPU."
     device = chosen_device()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Members', 'Joined']
 
-# %% ../../nbs/api/models/joined.ipynb #565757e9
+# %% ../../nbs/api/models/joined.ipynb #7c09c377
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from .backbone import Backbone
 from .banded import Banded
-from .encoder import OnBackbone
+from .encoder import Encoder, OnBackbone
 from .evidence import Score
 from .net import SoundNet, Standardize
 from .probe import Probe
@@ -45,12 +45,12 @@ class _JoinedNet(SoundNet):
     def embed(self, view: Any, sounds: Any) -> Any:
         return cast(Members, self.body).nets[1].embed(view, sounds)  # The body's own output is the scores
 
-# %% ../../nbs/api/models/joined.ipynb #1fd95726
+# %% ../../nbs/api/models/joined.ipynb #1b655a1c
 @dataclass(frozen=True, repr=False)
 class Joined(OnBackbone):
     "A `Probe` and a `Banded` network, each with its own copy of `backbone`."
 
-    backbone: Any = Backbone()  # noqa: RUF009  (or any other encoder)
+    backbone: Encoder = Backbone()  # noqa: RUF009
 
     @property
     def probe(self) -> Probe:

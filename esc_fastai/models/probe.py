@@ -5,11 +5,10 @@
 # %% auto #0
 __all__ = ['PART_BYTES', 'PART_ROWS', 'SHARPNESS', 'Probe']
 
-# %% ../../nbs/api/models/probe.ipynb #d646ee05
+# %% ../../nbs/api/models/probe.ipynb #9cfbc03c
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from torch import Tensor, nn
 from ..core.errors import require
 from ..data.cache import cache_limit
 from .backbone import Backbone
-from .encoder import OnBackbone
+from .encoder import Encoder, OnBackbone
 from .frozen import body_outputs
 from .hardware import best_device
 from .net import SoundNet, input_shape, output_width
@@ -51,12 +50,12 @@ def _solve_head(net: SoundNet, job: Job, penalty: float) -> tuple[Tensor, Tensor
         matrix, bias = matrix + own_matrix / len(parts), bias + own_bias / len(parts)
     return SHARPNESS * matrix, SHARPNESS * (bias - job.task.neutral_score)
 
-# %% ../../nbs/api/models/probe.ipynb #e89c8b5b
+# %% ../../nbs/api/models/probe.ipynb #315573d1
 @dataclass(frozen=True, repr=False)
 class Probe(OnBackbone):
     "Ridge regression on the inner maps of a frozen `backbone`."
 
-    backbone: Any = Backbone()  # noqa: RUF009  (or any other encoder)
+    backbone: Encoder = Backbone()  # noqa: RUF009
     penalty: float = 0.1  # For each standardised feature
     contrast: bool = False  # Also read each picture without its steady sound
     has_schedule = False

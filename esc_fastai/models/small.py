@@ -16,7 +16,7 @@ from torch import nn
 from ..core.errors import require
 from .net import Network, SoundNet, Standardize
 
-# %% ../../nbs/api/models/small.ipynb #2fdd851e
+# %% ../../nbs/api/models/small.ipynb #c90302fc
 def _assemble(spec: Network, shape: Sequence[int], blocks: list[nn.Module], head: list[nn.Module]) -> SoundNet:
     scale = Standardize(torch.zeros(shape[0], shape[1], 1), torch.ones(shape[0], shape[1], 1))
     return SoundNet(spec, scale, nn.Sequential(*blocks), blocks, len(blocks) // 2, nn.Sequential(*head))
@@ -25,7 +25,7 @@ def _assemble(spec: Network, shape: Sequence[int], blocks: list[nn.Module], head
 def _global_mean() -> nn.Module:
     return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
-
+# %% ../../nbs/api/models/small.ipynb #79f13e3e
 @dataclass(frozen=True, repr=False)
 class EANN(Network):
     "Blocks of two 3x3 convolutions and average pooling, then an embedding layer. Without that layer it is ANN."
@@ -49,7 +49,7 @@ class EANN(Network):
         head = [*embed, nn.Dropout(0.5), nn.Linear(self.embedding or self.widths[-1], classes)]
         return _assemble(self, shape, [*blocks, _global_mean()], head)
 
-
+# %% ../../nbs/api/models/small.ipynb #da5d6121
 @dataclass(frozen=True, repr=False)
 class CatCNN(Network):
     "Four 2x2 convolutions, each with max pooling and dropout, then the mean over the map."
@@ -62,7 +62,7 @@ class CatCNN(Network):
         ]
         return _assemble(self, shape, [*blocks, _global_mean()], [nn.Linear(128, classes)])
 
-
+# %% ../../nbs/api/models/small.ipynb #3af7e9f0
 @dataclass(frozen=True, repr=False)
 class Conv1D(Network):
     "Three convolutions of width 2 along a vector, each with dropout, then a dense layer of 64."

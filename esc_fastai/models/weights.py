@@ -20,7 +20,7 @@ from torch import nn
 from ..core.disk import DISK_FAULTS
 from ..core.errors import EscError, MachineError
 
-# %% ../../nbs/api/models/weights.ipynb #92ab4045
+# %% ../../nbs/api/models/weights.ipynb #5d6cfbc7
 _CLASSIFIER = re.compile(r"(fc|classifier|classif|head|heads|head_dist|last_linear)\.")
 
 
@@ -46,7 +46,7 @@ def _load_weights(model: nn.Module, arch: str, path: Path) -> None:
         )
     model.load_state_dict(fitting, strict=False)
 
-
+# %% ../../nbs/api/models/weights.ipynb #008dfdd9
 def _create(arch: str, download: bool) -> nn.Module:
     if arch.startswith("torchvision:"):
         from torchvision import models
@@ -66,7 +66,7 @@ def _check_name(arch: str, known: list[str]) -> None:
         near = difflib.get_close_matches(arch, known, 6) or ["densenet161", "densenet121", "resnet18"]
         raise EscError(f"There is no backbone called {arch!r}. The nearest names are: {', '.join(near)}")
 
-
+# %% ../../nbs/api/models/weights.ipynb #e56bec86
 def refuse_full_hub_cache(error: BaseException | None, variable: str = "HF_HOME") -> None:
     "If a download failed because of the disk, say so, and name the `variable` that moves its folder."
     while error:
@@ -88,7 +88,7 @@ def download_failed(arch: str, error: Exception, variable: str = "HF_HOME") -> E
         " (weights= in Python), or choose another encoder with --arch (arch=)"
     )
 
-
+# %% ../../nbs/api/models/weights.ipynb #ad684913
 def timm_name(arch: str) -> str:
     "`arch` without the prefix that it has on Hugging Face, as in `timm/resnet18.a1_in1k`."
     return re.sub(r"^(hf[_-]hub:)?timm/", "", arch)

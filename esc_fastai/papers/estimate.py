@@ -21,7 +21,7 @@ from ..recipes.train import fit_examples
 from ..tables.tidy import clips_in
 from ..training.schedule import FALLBACK_LR, SWEEP, WATCHED_EPOCHS, batch_size
 
-# %% ../../nbs/api/papers/estimate.ipynb #94d44e84
+# %% ../../nbs/api/papers/estimate.ipynb #d307f008
 class Pace(NamedTuple):
     "Seconds for each part of a fold's work."
 
@@ -47,7 +47,7 @@ def _pace(job: FoldJob) -> Pace:
     arrays = do_each(Example.array, examples)
 
     def fit(epochs: int) -> SoundModel:
-        phases = [replace(phase, epochs=epochs) for phase in recipe.schedule.phases]
+        phases = tuple(replace(phase, epochs=epochs) for phase in recipe.schedule.phases)
         schedule = replace(recipe.schedule, phases=phases, lr=recipe.schedule.lr or FALLBACK_LR, bs=batch)
         return fit_examples(replace(recipe, schedule=schedule), examples, what="Timing")[0]
 

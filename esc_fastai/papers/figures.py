@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['plot_classes', 'plot_views', 'plot_folds', 'plot_sweeps']
 
-# %% ../../nbs/api/papers/figures.ipynb #b6777387
+# %% ../../nbs/api/papers/figures.ipynb #04f83e75
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,10 @@ from ..images.picture import Picture
 from ..images.view import View
 from ..tables.tidy import clips_in
 
-# %% ../../nbs/api/papers/figures.ipynb #9cf11d39
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# %% ../../nbs/api/papers/figures.ipynb #5bae17aa
 def _show(ax: Any, view: View, sound: Sound) -> None:
     if isinstance(view, Picture):
         ax.imshow(view.image(sound), aspect="auto")
@@ -43,7 +46,7 @@ def _panels(count: int, rows_each: int) -> tuple[Any, np.ndarray]:
     return figure, axes.reshape(rows, rows_each, _COLUMNS).swapaxes(1, 2).reshape(-1, rows_each)[:count]
 
 
-def plot_classes(clips: pd.DataFrame, view: View) -> Any:
+def plot_classes(clips: pd.DataFrame, view: View) -> "Figure":
     "A figure of one clip of each of the first ten classes: its waveform, over its `view`."
     firsts = clips.drop_duplicates("label")[:_MOST_CLASSES]
     figure, panels = _panels(len(firsts), rows_each=2)
@@ -55,8 +58,8 @@ def plot_classes(clips: pd.DataFrame, view: View) -> Any:
         _show(below, view, sound)
     return figure
 
-# %% ../../nbs/api/papers/figures.ipynb #88bcfb57
-def plot_views(clip: Clip, views: Mapping[str, View]) -> Any:
+# %% ../../nbs/api/papers/figures.ipynb #a0a0a8ff
+def plot_views(clip: Clip, views: Mapping[str, View]) -> "Figure":
     "A figure of `clip` in the first twenty of `views`, under their names."
     shown, sound = list(views.items())[:_MOST_VIEWS], load_audio(clip)
     figure, panels = _panels(len(shown), rows_each=1)
@@ -65,8 +68,8 @@ def plot_views(clip: Clip, views: Mapping[str, View]) -> Any:
         ax.set_title(name, fontsize=8)
     return figure
 
-# %% ../../nbs/api/papers/figures.ipynb #1271de70
-def plot_folds(accuracies: Mapping[str, pd.Series]) -> Any:
+# %% ../../nbs/api/papers/figures.ipynb #d8f460fc
+def plot_folds(accuracies: Mapping[str, pd.Series]) -> "Figure":
     "A figure of each row's accuracy, by fold."
     figure, ax = new_figure(9, max(2.8, 0.2 * len(accuracies)))
     for number, (name, by_fold) in enumerate(accuracies.items()):
@@ -75,8 +78,8 @@ def plot_folds(accuracies: Mapping[str, pd.Series]) -> Any:
     figure.legend(loc="outside right upper", frameon=False, fontsize=8)
     return figure
 
-# %% ../../nbs/api/papers/figures.ipynb #43e2677b
-def plot_sweeps(histories: Mapping[int, Sequence[dict]]) -> Any:
+# %% ../../nbs/api/papers/figures.ipynb #66a6df00
+def plot_sweeps(histories: Mapping[int, Sequence[dict]]) -> "Figure":
     "A figure of the loss against the rate, for each fold and phase. Dotted lines are the rates that were used."
     phases = sorted({epoch["phase"] for history in histories.values() for epoch in history})
     figure, axes = new_figure(8, 2.8, columns=len(phases))

@@ -108,7 +108,7 @@ def _certainty(done: Finished) -> pd.DataFrame:
     }
     return pd.DataFrame(shown).iloc[:, : 4 if done.baseline else 2]
 
-# %% ../../nbs/api/papers/rerun_page.ipynb #30cf3744
+# %% ../../nbs/api/papers/rerun_page.ipynb #b212bbb1
 _BODY = """<dl>
 <dt>Data</dt><dd>{{ first.data.name }}: {{ clips | length }} clips of {{ clips.label.nunique() }} classes, split by
 recording before any augmentation. Groups: {{ first.data.groups }}.</dd>
@@ -132,7 +132,7 @@ clips into training. To see what that adds on your data, run <code>esc-fastai au
 {% endfor %}
 """
 
-
+# %% ../../nbs/api/papers/rerun_page.ipynb #9df8172c
 @dataclass(frozen=True)
 class RerunPage:
     "A page that grows by one table at a time."

@@ -5,14 +5,13 @@
 # %% auto #0
 __all__ = ['SPECTROGRAMS']
 
-# %% ../../nbs/api/papers/spectrograms.ipynb #6bb01027
+# %% ../../nbs/api/papers/spectrograms.ipynb #56cb6ecc
 from dataclasses import replace
-from typing import Any
 
 from ..audio.steps import ReduceNoise
 from ..evaluation.result import Result
 from ..features.mel import LogMel
-from ..images.named import as_scheme, restyle
+from ..images.named import Views, as_scheme, restyle
 from ..images.picture import picture
 from ..images.view import Scheme
 from .paper import Column, Options, Paper, Table, percent, whole_benchmark
@@ -41,8 +40,8 @@ _COLUMNS: dict[str, Column] = {
     "Train Time (m:s)": _training_time,
 }
 
-# %% ../../nbs/api/papers/spectrograms.ipynb #53073054
-def _row(options: Options, strategy: str, view: Any) -> Recipe:
+# %% ../../nbs/api/papers/spectrograms.ipynb #b3c5ff30
+def _row(options: Options, strategy: str, view: Views) -> Recipe:
     scheme = restyle(view, size=options.size) if options.size else as_scheme(view)
     return options.recipe(strategy, view=scheme, epochs=options.na_epochs if len(scheme.train) > 1 else None)
 
@@ -53,7 +52,7 @@ def _table(options: Options, key: str, name: str, caption: str, heading: str, st
     caption, baseline = f"{caption}, under Strategy {strategy}", _row(options, recipe, "LM")
     return Table(key, name, caption, heading, _COLUMNS, rows, "ACC %", baseline, strategy=recipe)
 
-# %% ../../nbs/api/papers/spectrograms.ipynb #5239b819
+# %% ../../nbs/api/papers/spectrograms.ipynb #aaaafee1
 def _named(names: str) -> dict[str, str]:
     return {name: name for name in names.split()}
 
@@ -71,7 +70,7 @@ _PLAIN_TESTS = {
     for feature in ("Mel", "LM", "L2M", "L3M")
 }
 
-
+# %% ../../nbs/api/papers/spectrograms.ipynb #d134f434
 def _tables(options: Options) -> list[Table]:
     def numbered(number: int, key: str, caption: str, heading: str, strategy: int, views: dict) -> Table:
         table = _table(options, key, f"Table {number}", caption, heading, strategy, views)

@@ -22,7 +22,7 @@ from ..tables.folders import audio_files
 from ..training.schedule import Phase, Schedule
 from ..training.transforms import FrequencyMask, TimeMask
 
-# %% ../../nbs/api/recipes/eann.ipynb #f019bdc5
+# %% ../../nbs/api/recipes/eann.ipynb #a3102d04
 _PAPER = "Combined Data Augmentation on EANN to Identify Indoor Anomalous Sound Event"
 
 
@@ -67,7 +67,7 @@ def eann_recipe(
         paper=_PAPER,
     )
 
-
+# %% ../../nbs/api/recipes/eann.ipynb #a808fbd6
 EANN_RECIPES = (
     replace(
         eann_recipe(stretch=0.12, snr=10, masks=True),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECIPES', 'find_recipe', 'get_recipe', 'check_seed', 'fit_examples', 'fit_events', 'train', 'save_weights']
 
-# %% ../../nbs/api/recipes/train.ipynb #f8ac0c21
+# %% ../../nbs/api/recipes/train.ipynb #5b06337c
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +19,7 @@ from ..core.errors import EscError, lookup, require, warn
 from ..core.values import to_json
 from ..core.work import keep_freed_memory
 from ..data.examples import Example, TrainingClips, examples_of, prepare
-from ..datasets.clips import read_clips
+from ..datasets.clips import Data, read_clips
 from ..detection.fit import fit_detector
 from ..inference.model import SoundModel, with_thresholds
 from ..models.hardware import Device, on_device
@@ -93,7 +93,7 @@ def fit_examples(
         return with_thresholds(model, labels, label_matrix(labels.values(), classes)), fitted.history
     return replace(model, task=task.with_thresholds(lambda: held_out)), fitted.history
 
-# %% ../../nbs/api/recipes/train.ipynb #cfb0da94
+# %% ../../nbs/api/recipes/train.ipynb #7fd735b8
 def fit_events(recipe: Recipe, table: pd.DataFrame, seed: int = 0, what: str = "Training") -> SoundModel:
     "A detector of the events in a table."
     check_seed(seed)
@@ -105,7 +105,7 @@ def fit_events(recipe: Recipe, table: pd.DataFrame, seed: int = 0, what: str = "
 
 
 def train(
-    clips: Any,  # Anything that `load_clips` takes
+    clips: Data,  # Anything that `load_clips` takes
     recipe: str | Recipe = "default",
     *,
     task: str | None = None,  # "single", "multi" or "events". It follows from the data by default

@@ -84,7 +84,7 @@ def _shuffling_key(clip: tuple) -> int:
     "A number that shuffles clips the same way in every table, so that all folds sample mostly the same ones."
     return zlib.crc32(repr(clip).encode())
 
-# %% ../../nbs/api/splits/shortcuts.ipynb #641e2608
+# %% ../../nbs/api/splits/shortcuts.ipynb #fbfa17bc
 _MARGIN = {"rate": 0.5, "bandwidth": 0.5, "codec": 0.5, "length": 0.85}  # Share in the class, less the share outside it
 _CHANCE = 0.01
 
@@ -131,7 +131,7 @@ def _shortcuts(traits: pd.DataFrame) -> Iterator[Shortcut]:
             ) < _CHANCE / len(classes):
                 yield Shortcut(trait, label, f"{inside:.0%} of {label} {words}, against {outside:.0%} of the rest")
 
-
+# %% ../../nbs/api/splits/shortcuts.ipynb #e1157198
 def find_shortcuts(clips: pd.DataFrame) -> list[str]:
     "A sentence for each trait that alone predicts some of a table's labels. The benchmarks are taken as published."
     if has_official_folds(clips):

@@ -104,7 +104,7 @@ def _readings(path: Path) -> dict[str, Callable[[], Iterator[Row]]]:
     text = read_text(path)
     return {separator: partial(_text_rows, text, separator) for separator in ",;\t|"}
 
-# %% ../../nbs/api/tables/spreadsheet.ipynb #54421a46
+# %% ../../nbs/api/tables/spreadsheet.ipynb #277c8023
 class _Start(NamedTuple):
     "Where a table starts, in one way of reading it. Of two, the greater is the likelier."
 
@@ -130,7 +130,7 @@ def _find_start(top: dict[int, Row], recognise: Callable[[Row], int], is_data: C
     width = max(len(row) for number, row in top.items() if number >= first)
     return _Start(0.5, len(top[first]) > 1, 1 - first, [str(column + 1) for column in range(width)], True)
 
-
+# %% ../../nbs/api/tables/spreadsheet.ipynb #b764a828
 def read_table(
     path: Path,
     recognise: Callable[[Row], int],  # How many of the wanted columns a row names

@@ -139,7 +139,7 @@ def _row_problems(clips: pd.DataFrame, task: str | None) -> list[Problem]:
         )
     return [Problem(row, text) for text, rows in faults.items() for row in clips.index[rows]]
 
-# %% ../../nbs/api/tables/tidy.ipynb #3ce818db
+# %% ../../nbs/api/tables/tidy.ipynb #02a2ac2e
 def _describe_columns(table: pd.DataFrame, found: dict[str, int], ticks: list[int]) -> str:
     used = [f"{ours} from {table.columns[column]}" for ours, column in found.items()]
     used += [f"classes from {listing(table.columns[ticks], 5)}"] if ticks else []
@@ -157,7 +157,7 @@ def _without_empty_rows(table: pd.DataFrame, name: str) -> pd.DataFrame:
         raise EscError(f"{name}: has no rows")
     return table
 
-
+# %% ../../nbs/api/tables/tidy.ipynb #3df39691
 def tidy_table(
     table: pd.DataFrame,
     base: Path,  # What relative paths start from

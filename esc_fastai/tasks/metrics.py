@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-# %% ../../nbs/api/tasks/metrics.ipynb #81b9e8da
+# %% ../../nbs/api/tasks/metrics.ipynb #a2c6aa36
 def confusion(labels: Sequence[str], predicted: Sequence[str]) -> pd.DataFrame:
     "Counts of clips, with a row for each true class and a column for each predicted one."
     classes = pd.Index(sorted({*labels, *predicted}))
@@ -20,7 +20,7 @@ def confusion(labels: Sequence[str], predicted: Sequence[str]) -> pd.DataFrame:
     np.add.at(counts, (classes.get_indexer(list(labels)), classes.get_indexer(list(predicted))), 1)
     return pd.DataFrame(counts, index=classes.rename("label"), columns=classes.rename("predicted"))
 
-
+# %% ../../nbs/api/tasks/metrics.ipynb #5f0f8f29
 def _ratio(part: Any, whole: Any) -> np.ndarray:
     return np.divide(part, whole, out=np.zeros(np.shape(part)), where=np.asarray(whole) > 0)
 
@@ -42,7 +42,7 @@ def class_scores(matrix: pd.DataFrame) -> pd.DataFrame:
     scores.loc[scores.clips == 0, ["recall", "f1"]] = np.nan
     return scores
 
-
+# %% ../../nbs/api/tasks/metrics.ipynb #f3ff2e30
 def _kappa(counts: np.ndarray, weights: np.ndarray) -> float:
     chance = (weights * np.outer(counts.sum(1), counts.sum(0))).sum() / counts.sum()
     return 1 - (weights * counts).sum() / chance if chance else np.nan

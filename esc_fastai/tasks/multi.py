@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['THRESHOLDS', 'best_thresholds', 'Multi']
 
-# %% ../../nbs/api/tasks/multi.ipynb #a545ca7e
+# %% ../../nbs/api/tasks/multi.ipynb #df30364d
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from .ranking import class_metrics, ranking_intervals, ranking_precisions
 from .task import Answers, Decisions, Task, label_matrix
 
 if TYPE_CHECKING:
+    from fastai.data.block import TransformBlock
     from torch import Tensor
 
 # %% ../../nbs/api/tasks/multi.ipynb #3a4672b1
@@ -34,7 +35,7 @@ def best_thresholds(probabilities: np.ndarray, truth: np.ndarray) -> tuple[float
     merit = truth.sum(0) * hits / totals + _SHARED_CLIPS * shared - 1e-6 * np.abs(THRESHOLDS - 0.5)[:, None]
     return tuple(THRESHOLDS[merit.argmax(0)].tolist())
 
-# %% ../../nbs/api/tasks/multi.ipynb #4454b729
+# %% ../../nbs/api/tasks/multi.ipynb #77c4c5c4
 @dataclass(frozen=True, repr=False)
 class Multi(Task):
     "Each clip has any number of classes."
@@ -43,7 +44,7 @@ class Multi(Task):
     name, description, headline = "multi", "several labels a clip", "mean_average_precision"
     neutral_score = 0.5
 
-    def loss(self, smoothing: float = 0) -> Any:
+    def loss(self, smoothing: float = 0) -> Callable:
         from fastai.losses import BCEWithLogitsLossFlat
 
         return BCEWithLogitsLossFlat()
@@ -51,12 +52,12 @@ class Multi(Task):
     def loss_targets(self, matrix: "Tensor") -> "Tensor":
         return matrix.float()
 
-    def block(self, classes: Sequence[str]) -> Any:
+    def block(self, classes: Sequence[str]) -> "TransformBlock":
         from fastai.data.block import MultiCategoryBlock
 
         return MultiCategoryBlock(vocab=list(classes))
 
-    def learner_metric(self) -> Any:
+    def learner_metric(self) -> Callable:
         from fastai.metrics import APScoreMulti
 
         return APScoreMulti()

@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['Single']
 
-# %% ../../nbs/api/tasks/single.ipynb #df8b230f
+# %% ../../nbs/api/tasks/single.ipynb #574d1a18
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -19,9 +19,10 @@ from .metrics import class_scores, clip_metrics, confusion, intervals
 from .task import Answers, Decisions, Task, label_matrix
 
 if TYPE_CHECKING:
+    from fastai.data.block import TransformBlock
     from torch import Tensor
 
-# %% ../../nbs/api/tasks/single.ipynb #5ef8c60d
+# %% ../../nbs/api/tasks/single.ipynb #3fb3532f
 _FACTORS = np.geomspace(1, 100, 100)
 
 
@@ -32,7 +33,7 @@ class Single(Task):
     name, description, headline = "single", "one label a clip", "accuracy"
     fewest_classes, neutral_score, must_answer = 2, 0, True
 
-    def loss(self, smoothing: float = 0) -> Any:
+    def loss(self, smoothing: float = 0) -> Callable:
         from fastai.losses import CrossEntropyLossFlat
 
         return CrossEntropyLossFlat(label_smoothing=smoothing)
@@ -40,12 +41,12 @@ class Single(Task):
     def loss_targets(self, matrix: "Tensor") -> "Tensor":
         return matrix.byte().argmax(1)
 
-    def block(self, classes: Sequence[str]) -> Any:
+    def block(self, classes: Sequence[str]) -> "TransformBlock":
         from fastai.data.block import CategoryBlock
 
         return CategoryBlock(vocab=list(classes))
 
-    def learner_metric(self) -> Any:
+    def learner_metric(self) -> Callable:
         from fastai.metrics import accuracy
 
         return accuracy

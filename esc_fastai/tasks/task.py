@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['label_matrix', 'Verdict', 'Answers', 'Decisions', 'Task']
 
-# %% ../../nbs/api/tasks/task.ipynb #9e7ca0c0
+# %% ../../nbs/api/tasks/task.ipynb #f7cdd6e6
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from ..core.values import Value
 from ..tables.labels import Label, names_in
 
 if TYPE_CHECKING:
+    from fastai.data.block import TransformBlock
     from torch import Tensor
 
 # %% ../../nbs/api/tasks/task.ipynb #8d1b73ec
@@ -52,7 +53,7 @@ class Decisions(NamedTuple):
     predicted: list[Label]
     confidence: np.ndarray
 
-# %% ../../nbs/api/tasks/task.ipynb #32b274e1
+# %% ../../nbs/api/tasks/task.ipynb #ff49315d
 class Task(Value):
     "Base of the tasks."
 
@@ -64,7 +65,7 @@ class Task(Value):
     neutral_score: ClassVar[float]  # Where a regression on zeros and ones says neither yes nor no
 
     # Training
-    def loss(self, smoothing: float = 0) -> Any:
+    def loss(self, smoothing: float = 0) -> Callable:
         "fastai's loss function."
         raise NotImplementedError
 
@@ -72,11 +73,11 @@ class Task(Value):
         "A `label_matrix` as the loss wants it."
         raise NotImplementedError
 
-    def block(self, classes: Sequence[str]) -> Any:
+    def block(self, classes: Sequence[str]) -> "TransformBlock":
         "fastai's block for the labels."
         raise NotImplementedError
 
-    def learner_metric(self) -> Any:
+    def learner_metric(self) -> Callable:
         "The metric that a fastai learner shows."
         raise NotImplementedError
 

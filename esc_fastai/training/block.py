@@ -6,7 +6,7 @@
 __all__ = ['SoundToTiles', 'TensorSpectrogram', 'TilesToInput', 'SpectrogramBlock', 'sound_transform', 'training_clips',
            'shown_as']
 
-# %% ../../nbs/api/training/block.ipynb #2f421b4e
+# %% ../../nbs/api/training/block.ipynb #0c321ace
 import math
 import random
 from copy import deepcopy
@@ -29,7 +29,7 @@ from ..audio.sound import Sound
 from ..core.errors import EscError, require, warn
 from ..core.plots import plain_text
 from ..data.examples import TrainingClips, prepare, render
-from ..images.named import as_scheme
+from ..images.named import Views, as_scheme
 from ..images.view import Scheme, View
 from .transforms import TensorTiles, with_tiles
 
@@ -73,7 +73,7 @@ class SoundToTiles(Transform):
         require(len(tiles) == len(views), f"The view {views[0].name}", "one example a clip in a DataBlock", len(tiles))
         return TensorTiles(tiles[0] if len(views) == 1 else tiles)
 
-# %% ../../nbs/api/training/block.ipynb #aef142bf
+# %% ../../nbs/api/training/block.ipynb #270eded3
 class TensorSpectrogram(TensorImage):
     "A network's input. A clip with several pictures shows its first."
 
@@ -98,7 +98,7 @@ class TilesToInput(Transform):
 
 
 def SpectrogramBlock(
-    view: Any = "LM",  # A name, a feature, a view, a list of them or a `Scheme`
+    view: Views = "LM",  # A name, a feature, a view, a list of them or a `Scheme`
 ) -> TransformBlock:
     "A block of sounds. With several training views, each epoch draws one of them for each clip."
     scheme = as_scheme(view)

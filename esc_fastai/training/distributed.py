@@ -5,17 +5,18 @@
 # %% auto #0
 __all__ = ['SharedBatches']
 
-# %% ../../nbs/api/training/distributed.ipynb #969ea752
+# %% ../../nbs/api/training/distributed.ipynb #f2f8df8e
 import math
 from typing import Any
 
 import torch
+from fastai.data.load import DataLoader
 from fastai.distributed import DistributedDL, DistributedTrainer
 
 from ..core.errors import require
 from ..core.processes import on_main_process, process_count
 
-# %% ../../nbs/api/training/distributed.ipynb #24bfd81a
+# %% ../../nbs/api/training/distributed.ipynb #141094ba
 class _SharedLoader(DistributedDL):
     def _broadcast(self, indices: list[int], rank: int) -> list[int]:
         return on_main_process(lambda: indices)
@@ -24,7 +25,7 @@ class _SharedLoader(DistributedDL):
         return math.ceil(self.dl.n / self.world_size) // self.bs
 
 
-def _share(loader: Any, **process: int) -> _SharedLoader:
+def _share(loader: DataLoader, **process: int) -> _SharedLoader:
     size = process.get("world_size") or process_count()
     require(loader.bs >= 2 * size, "bs", f"at least 2 for each of the {size} processes", loader.bs)
     part = loader.new(bs=loader.bs // size)
@@ -38,5 +39,5 @@ class SharedBatches(DistributedTrainer):
     def __init__(self) -> None:
         super().__init__(sync_bn=False, cpu=not torch.cuda.is_available())
 
-    def _wrap_dl(self, loader: Any) -> Any:
+    def _wrap_dl(self, loader: DataLoader) -> Any:
         return loader if isinstance(loader, DistributedDL) or not loader.shuffle else _share(loader)

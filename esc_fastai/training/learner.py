@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['LossScaling', 'sound_learner']
 
-# %% ../../nbs/api/training/learner.ipynb #05004036
-from collections.abc import Iterable, Sequence
+# %% ../../nbs/api/training/learner.ipynb #7e0be1fe
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +58,7 @@ def _standardize_rows(net: SoundNet, batches: Iterable[tuple]) -> None:
     deviation = (squares / count - mean**2).clamp(min=0).sqrt()
     net.scale.mean[..., 0], net.scale.std[..., 0] = mean, deviation.where(deviation > 1e-6, 1)
 
-# %% ../../nbs/api/training/learner.ipynb #75c835d4
+# %% ../../nbs/api/training/learner.ipynb #31dd4f74
 def _task_of(targets: list[torch.Tensor]) -> Task:
     return Multi() if targets and targets[0].ndim == 2 else Single()
 
@@ -74,8 +74,8 @@ def sound_learner(
     pretrained: bool = True,  # False starts from random weights, with nothing frozen
     n_out: int | None = None,  # The number of classes in `dls` by default
     metrics: Any = _THE_TASKS_OWN,  # Accuracy, or mean average precision for several labels
-    loss_func: Any = None,
-    opt_func: Any = FusedAdam,
+    loss_func: Callable | None = None,
+    opt_func: Callable = FusedAdam,
     wd: float | None = None,  # Weight decay. The optimiser's own by default
     cbs: Sequence[Callback] = (),
     train_bn: bool = True,  # As in fastai, batch norm goes on learning in frozen groups

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RecordingSplitter', 'SoundDataLoaders']
 
-# %% ../../nbs/api/training/loaders.ipynb #17d3cba4
+# %% ../../nbs/api/training/loaders.ipynb #540b68f1
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +16,8 @@ from fastai.data.block import DataBlock
 from fastai.data.core import DataLoaders
 from fastai.data.transforms import IndexSplitter
 
-from ..datasets.clips import load_clips
-from ..images.named import as_scheme
+from ..datasets.clips import Data, load_clips
+from ..images.named import Views, as_scheme
 from ..models.hardware import Device, best_device
 from ..splits.adapt import adapted
 from ..splits.folds import split_clips, testable_folds, with_folds
@@ -45,7 +45,7 @@ class RecordingSplitter:
         split = split_clips(clips, testable_folds(clips)[0] if self.valid_fold is None else self.valid_fold)
         return list(split.train.index), list(split.test.index)
 
-# %% ../../nbs/api/training/loaders.ipynb #4205c201
+# %% ../../nbs/api/training/loaders.ipynb #62f203ed
 def _label_of(row: pd.Series) -> object:
     return list(row.label) if isinstance(row.label, tuple) else row.label
 
@@ -56,8 +56,8 @@ class SoundDataLoaders(DataLoaders):
     @classmethod
     def from_clips(
         cls,
-        clips: Any,  # Anything that `load_clips` takes
-        view: Any = "LM",  # A name, a feature, a view, a list of them or a `Scheme`
+        clips: Data,  # Anything that `load_clips` takes
+        view: Views = "LM",  # A name, a feature, a view, a list of them or a `Scheme`
         valid_fold: int | None = None,  # The first fold by default
         *,
         bs: int | None = None,

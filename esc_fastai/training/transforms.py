@@ -42,7 +42,7 @@ def _tiles(numbers: Tensor) -> Iterator[tuple[Tensor, slice, slice]]:
             yield left[same], slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
         left = left[~same]
 
-# %% ../../nbs/api/training/transforms.ipynb #493949cc
+# %% ../../nbs/api/training/transforms.ipynb #595ca8b7
 class TileTransform(Transform, Value):
     "Base of the batch transforms. They change training batches only."
 
@@ -69,7 +69,7 @@ class TileTransform(Transform, Value):
     def encodes(self, batch: TensorTiles) -> Any:
         return self.apply(batch)
 
-
+# %% ../../nbs/api/training/transforms.ipynb #18c5a4f8
 @dataclass(repr=False, unsafe_hash=True)
 class TimeMask(TileTransform):
     "Hide `count` stretches of time, each up to `share` of the tile, behind the mean of each row."
@@ -103,7 +103,7 @@ class FrequencyMask(TimeMask):
         fill = tiles[:, :, ::4].flatten(1).float().median(1).values[:, None, None]
         return torch.where(self.hidden(tiles.shape[1], draws)[:, :, None], fill, tiles)
 
-
+# %% ../../nbs/api/training/transforms.ipynb #e5ffb496
 @dataclass(repr=False, unsafe_hash=True)
 class TimeRoll(TileTransform):
     "Rotate in time, either way, by up to `share` of the tile."

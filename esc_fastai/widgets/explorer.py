@@ -5,9 +5,7 @@
 # %% auto #0
 __all__ = ['Explorer']
 
-# %% ../../nbs/api/widgets/explorer.ipynb #8e3eed68
-from typing import Any
-
+# %% ../../nbs/api/widgets/explorer.ipynb #ad7d2a78
 import ipywidgets
 
 from ..audio.augment import BackgroundNoise, Gain, PitchShift, TimeShift, TimeStretch, WhiteNoise
@@ -17,9 +15,9 @@ from ..audio.steps import ReduceNoise, Step, Trim
 from ..core.plots import new_figure
 from ..core.values import walk
 from ..data.examples import checked_duration, parts_of
-from ..datasets.clips import read_clips
+from ..datasets.clips import Data, read_clips
 from ..features.feature import Evaluator
-from ..images.named import VIEWS, as_scheme
+from ..images.named import VIEWS, Views, as_scheme
 from ..images.picture import Picture, palette
 from ..images.view import Tile, View
 from ..tables.labels import classes_of, names_in
@@ -59,14 +57,14 @@ def _figure_and_sound(view: View, evaluator: Evaluator) -> tuple:
     image.set(xticks=[], yticks=[], xlabel="what the model sees")
     return figure, heard
 
-# %% ../../nbs/api/widgets/explorer.ipynb #d1234463
+# %% ../../nbs/api/widgets/explorer.ipynb #538b7afa
 class Explorer(Panel):
     "A widget for looking at clips, and listening to them."
 
     def __init__(
         self,
-        clips: Any,  # Anything that `load_clips` takes
-        view: Any = "LM",  # A name, a feature, a view, a list of them or a `Scheme`
+        clips: Data,  # Anything that `load_clips` takes
+        view: Views = "LM",  # A name, a feature, a view, a list of them or a `Scheme`
     ) -> None:
         super().__init__()
         self.clips, own = read_clips(clips), as_scheme(view or "LM").train

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Mistakes']
 
-# %% ../../nbs/api/widgets/mistakes.ipynb #61e70e7e
+# %% ../../nbs/api/widgets/mistakes.ipynb #e7f7b53d
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import pandas as pd
 from ..audio.load import Clip, load_audio
 from ..audio.sound import Sound
 from ..core.errors import require
-from ..datasets.clips import read_clips
+from ..datasets.clips import Data, read_clips
 from ..evaluation.page import loudest_start
 from ..evaluation.report import label_words
 from ..evaluation.result import load_result
@@ -28,8 +28,8 @@ from ..tables.tidy import clips_in
 from .editor import Editor
 from .panel import clip_name
 
-# %% ../../nbs/api/widgets/mistakes.ipynb #9f7b8396
-def _model_and_result(source: Any, clips: Any) -> tuple[Any, Any]:
+# %% ../../nbs/api/widgets/mistakes.ipynb #d6d5b7e8
+def _model_and_result(source: Any, clips: Data) -> tuple[Any, Any]:
     is_saved_result = isinstance(source, str | Path) and Path(source, "results.json").expanduser().exists()
     if is_saved_result and (clips is None or not Path(source, "model.json").expanduser().exists()):
         source = load_result(source)
@@ -38,14 +38,14 @@ def _model_and_result(source: Any, clips: Any) -> tuple[Any, Any]:
     require(clips is not None, "clips", "given with a model", clips)
     return (model := as_model(source)), evaluate(model, clips)
 
-# %% ../../nbs/api/widgets/mistakes.ipynb #08622aaa
+# %% ../../nbs/api/widgets/mistakes.ipynb #98271d5d
 class Mistakes(Editor):
     "A widget for the mistakes of a model or a learner on `clips`, or for those of a `Result`."
 
     def __init__(
         self,
         source: Any,  # A model, a learner or a result, or the folder of a model or a result
-        clips: Any = None,  # Anything that `load_clips` takes. A result's own clips by default
+        clips: Data | None = None,  # Anything that `load_clips` takes. A result's own clips by default
     ) -> None:
         super().__init__("corrected.csv")
         self.model, result = _model_and_result(source, clips)

@@ -21,7 +21,7 @@ from ..audio.sound import Sound
 from ..core.errors import EscError, EscWarning
 from ..core.plots import png
 
-# %% ../../nbs/api/widgets/panel.ipynb #bb690fa6
+# %% ../../nbs/api/widgets/panel.ipynb #39790566
 class Panel(ipywidgets.VBox):
     "Base of the widgets."
 
@@ -66,7 +66,7 @@ class Panel(ipywidgets.VBox):
         still = {"image/png": base64.b64encode(self.picture.value).decode()} if self.picture.value else {}
         return super()._repr_mimebundle_(**options) | still | {"text/plain": type(self).__name__}
 
-
+# %% ../../nbs/api/widgets/panel.ipynb #5b4cbddd
 def clip_name(clip: Clip) -> str:
     "A clip by its file's own name."
     return str(Clip(Path(clip.path).name, clip.start, clip.end))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BACKGROUND', 'Review']
 
-# %% ../../nbs/api/widgets/review.ipynb #cd0e705c
+# %% ../../nbs/api/widgets/review.ipynb #cf7223fc
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import pandas as pd
 from ..audio.load import Clip, load_audio
 from ..core.errors import require
 from ..core.plots import new_figure
-from ..datasets.clips import read_clips
+from ..datasets.clips import Data, read_clips
 from ..features.mel import LogMel
 from ..images.view import Tile
 from ..inference.attention import draw_tile
@@ -40,7 +40,7 @@ def _figure_and_sound(event: Any) -> tuple:
         ax.axvline(edge, color="cyan")
     return figure, sound
 
-# %% ../../nbs/api/widgets/review.ipynb #a11a7f98
+# %% ../../nbs/api/widgets/review.ipynb #1b08664d
 BACKGROUND = BACKGROUND_NAMES[0]
 
 
@@ -52,7 +52,7 @@ class Review(Editor):
         source: Any,  # The table that `detect` gave, or a model or its folder
         recordings: Any = None,  # What a model is to search
         *,
-        clips: Any = None,  # The data that it was trained on
+        clips: Data | None = None,  # The data that it was trained on
     ) -> None:
         super().__init__("reviewed.csv")
         if isinstance(source, str | Path) and Path(source).suffix.lower() == ".csv":
