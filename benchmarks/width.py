@@ -24,6 +24,7 @@ from esc_fastai.core.work import do_each
 FEATURES = """Mel LogMel L2M L3M SpectralContrast Chroma ZeroCrossing Tonnetz MFCC SpectralCentroid SpectralRolloff
     LinLogMFCC Gammatone GTCC NBACF""".split()  # noqa: SIM905
 STEPS = "Trim PreEmphasis ReduceNoise TimeStretch PitchShift TimeShift Gain WhiteNoise BackgroundNoise".split()  # noqa: SIM905
+LIKE_QUICK = ("default", "audioset")  # On one tiny backbone, these do the same work
 COMMANDS = [
     "images DATA --out OUT",
     "check DATA",
@@ -33,6 +34,11 @@ COMMANDS = [
     "train DATA --recipe mean-svm --out OUT",
     "cv DATA --recipe mean-svm --out OUT",
     "audit DATA --recipe mean-svm --out OUT",
+    "paper DATA --paper urban --row mean-svm --epochs 1 --out OUT",
+    "train DATA --task events --recipe quick --arch ARCH --weights WEIGHTS --out OUT",
+    "detect DETECTOR DATA",
+    "detect ONNX DATA",
+    "export DETECTOR --int8 DATA --out FILE",
 ]
 
 
@@ -57,7 +63,7 @@ def large_set(clips, folder):
     return folder
 
 
-def jobs(model, short):
+def jobs(model, detector, short):
     def each(function, data, out):
         do_each(lambda path: len(function(esc.load_audio(path))), esc.audio_files(data))
 
@@ -65,7 +71,13 @@ def jobs(model, short):
         esc.train(data, name, **{key: value for key, value in short.items() if esc.RECIPES[name].accepts(key)})
 
     def command(words, data, out):
-        run(COMMAND, *[{"DATA": data, "OUT": out, "MODEL": model}.get(word, word) for word in words.split()])
+        names = {"DATA": data, "OUT": out, "FILE": f"{out}.onnx", "ARCH": short["arch"], "WEIGHTS": short["weights"]}
+        names |= {"MODEL": model, "DETECTOR": detector, "ONNX": f"{detector}.onnx"}
+        run(COMMAND, *[names.get(word, word) for word in words.split()])
+
+    def listen(data, out):
+        sounds = (esc.load_audio(path, 16000) for path in esc.audio_files(data))
+        list(esc.load_model(f"{detector}.onnx").listen(sounds))
 
     def learner(data, out):
         learn = esc.sound_learner(esc.SoundDataLoaders.from_clips(data), short["arch"], weights=short["weights"])
@@ -83,6 +95,8 @@ def jobs(model, short):
         "cross_validate mean-svm": lambda data, out: esc.cross_validate(data, "mean-svm"),
         "audit mean-svm": lambda data, out: esc.audit(data, "mean-svm"),
         "compare mean-svm, mean-knn": lambda data, out: esc.compare(data, ["mean-svm", "mean-knn"]),
+        "embed": lambda data, out: esc.load_model(model).embed(data),
+        "listen": listen,
         "sound_learner": learner,
         "Explorer": lambda data, out: esc.Explorer(data),
     }
@@ -90,7 +104,7 @@ def jobs(model, short):
     yield from ((f"command {words}", partial(command, words)) for words in COMMANDS)
     yield from ((f"feature {name}", partial(each, getattr(esc, name)())) for name in FEATURES)
     yield from ((f"step {name}", partial(each, getattr(esc, name)())) for name in STEPS)
-    yield from ((f"recipe {name}", partial(train, name)) for name in esc.RECIPES)
+    yield from ((f"recipe {name}", partial(train, name)) for name in esc.RECIPES if name not in LIKE_QUICK)
 
 
 def main():
@@ -111,7 +125,9 @@ def main():
         save_file(timm.create_model("test_resnet").state_dict(), scratch / "tiny.safetensors")
         short = {"arch": "test_resnet", "weights": scratch / "tiny.safetensors", "epochs": 1, "lr": 3e-3}
         model = esc.train(clips[::20], "strategy1", **short).save(scratch / "model")
-        for name, job in jobs(model, short):
+        detector = esc.train(clips[::20], "quick", task="events", arch=short["arch"], weights=short["weights"])
+        detector.export(scratch / "detector.onnx")
+        for name, job in jobs(model, detector.save(scratch / "detector"), short):
             if name.startswith(tuple(args.only)):
                 times = {size: timed(partial(job, data))[0] for size, data in sets.items()}
                 times["growth"] = times["ten times"] / times["ESC-10"] * audio["ESC-10"] / audio["ten times"]

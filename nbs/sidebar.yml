@@ -19,6 +19,7 @@ website:
           - guide/command_line.ipynb
           - guide/events.ipynb
           - guide/monitor.ipynb
+          - guide/papers.ipynb
           - guide/widgets.ipynb
           - guide/colab_and_kaggle.ipynb
           - guide/files.ipynb

@@ -70,8 +70,8 @@ def _encode(net: DetectorNet, material: Material, what: str) -> list[Encoded]:
     trim_cache()
     return encoded
 
-# %% ../../nbs/api/detection/fit.ipynb #7bce7af6
-_PENALTY = 5 / 12_000  # For each step and each encoder
+# %% ../../nbs/api/detection/fit.ipynb #c66da74d
+_PENALTY = 2 / 12_000  # For each step and each encoder
 
 
 def _sums(encoded: list[Encoded], mean: Tensor) -> tuple[Tensor, Tensor, int]:

@@ -21,7 +21,7 @@ from ..core.errors import EscError
 from ..features.mel import LogMel
 from ..images.picture import picture
 
-# %% ../../nbs/api/evaluation/page.ipynb #4472d9c3
+# %% ../../nbs/api/evaluation/page.ipynb #09203b64
 _HEAD = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{{ title }}</title><link rel="icon" href="data:,">
@@ -35,7 +35,8 @@ tr > :first-child { text-align: left; position: sticky; left: 0; background: whi
 .sounds { display: grid; grid-template-columns: repeat(auto-fill, minmax(17rem, 1fr)); gap: 1.5rem }
 figure { margin: 0 } figure img, audio { width: 100% }
 </style></head><body>
-{% macro table(frame) %}<table><tr><th></th>{% for name in frame %}<th>{{ name }}</th>{% endfor %}</tr>
+{% macro table(frame) %}<table><tr><th>{{ frame.index.name or "" }}</th>
+{% for name in frame %}<th>{{ name }}</th>{% endfor %}</tr>
 {% for row in frame.itertuples() %}<tr><th>{{ row[0] }}</th>
 {% for cell in row[1:] %}<td>{{ cell }}</td>{% endfor %}</tr>
 {% endfor %}</table>{% endmacro %}

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Column', 'as_percent', 'percent', 'Table', 'Options', 'Paper', 'whole_benchmark']
 
-# %% ../../nbs/api/papers/paper.ipynb #42b8117d
+# %% ../../nbs/api/papers/paper.ipynb #df47c03c
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,13 +20,13 @@ from ..recipes.recipe import Recipe, Settings
 from ..recipes.train import find_recipe
 from ..splits.official import has_official_folds
 
-# %% ../../nbs/api/papers/paper.ipynb #8ba47bd5
+# %% ../../nbs/api/papers/paper.ipynb #041d7818
 Column = Callable[[Result], str]
 
 
 def as_percent(share: float) -> str:
     "A share from 0 to 1 as the papers print it."
-    return f"{100 * share:.2f}"
+    return "undefined" if math.isnan(share) else f"{100 * share:.2f}"
 
 
 def percent(metric: str) -> Column:

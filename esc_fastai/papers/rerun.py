@@ -56,14 +56,16 @@ def chosen_tables(
         tables = [replace(each, rows={row: each.rows[row] for row in each.rows if row in rows}) for each in tables]
     return [table for table in tables if table.rows]
 
-# %% ../../nbs/api/papers/rerun.ipynb #8a7a35c1
+# %% ../../nbs/api/papers/rerun.ipynb #896af8b3
 def _with_outside(clips: pd.DataFrame, outside: Data, fold: int) -> pd.DataFrame:
     others, kept = read_clips(outside, task="single"), ["path", "label", "start", "end"]
     unknown = sorted(set(others.label) - set(clips.label))
     refuse_all(f"The classes are {listing(clips.label.unique())}. The outside clips also have", map(repr, unknown))
     train = clips[clips.split == "train" if "split" in clips else clips.fold != fold]
     test = others[kept].assign(fold=fold, group="outside " + others.get("group", others.path))
-    return load_clips(pd.concat([train[[*kept, "fold", "group"]], test], ignore_index=True), task="single")
+    joined = load_clips(pd.concat([train[[*kept, "fold", "group"]], test], ignore_index=True), task="single")
+    joined.attrs["name"] = clips.attrs.get("benchmark") or clips.attrs.get("name")
+    return joined
 
 # %% ../../nbs/api/papers/rerun.ipynb #4f03aedf
 class _Work:
