@@ -38,7 +38,8 @@ STORED = Path(__file__).parent / "stored"
 COMMAND = [sys.executable, "-c", "from esc_fastai.cli import main; main()"]
 
 
-@pytest.mark.parametrize("name", ["network", "classical", "quick", "default", "na2", "audio-model"])
+@pytest.mark.filterwarnings("ignore:Trying to unpickle")
+@pytest.mark.parametrize("name", [table.stem for table in sorted(STORED.glob("format-1/*.csv"))])
 def test_format_1_models_still_open(name):
     expected = pd.read_csv(STORED / "format-1" / f"{name}.csv")
     sounds = [synthesize(kind, seed=99) for kind in ("beep", "engine", "wind")]

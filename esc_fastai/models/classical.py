@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['MixtureClassifier', 'FittedPipeline', 'Classical']
 
-# %% ../../nbs/api/models/classical.ipynb #519b1999
+# %% ../../nbs/api/models/classical.ipynb #67300b95
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,13 @@ import torch
 from ..core.errors import EscError, lookup
 from ..data.examples import in_batches
 from ..images.view import View
-from .protocols import Fitted, Job, Key, Model, Verdict
+from .protocols import Fitted, Job, Model, Verdict
+from .trees import Trees, with_bare_trees
 from ..tasks.named import TASKS
 from ..tasks.single import Single
 from ..tasks.task import Task
 
-# %% ../../nbs/api/models/classical.ipynb #27ae5002
+# %% ../../nbs/api/models/classical.ipynb #eef36e6f
 class MixtureClassifier:
     "One Gaussian mixture for each class."
 
@@ -39,11 +41,6 @@ class MixtureClassifier:
             mixture = GaussianMixture(count, covariance_type="diag", reg_covar=1e-3, random_state=self.seed)
             self.mixtures_.append(mixture.fit(own if len(own) > 1 else own.repeat(2, 0)))
         return self
-
-    def __sklearn_tags__(self) -> Any:
-        from sklearn.base import BaseEstimator  # Not a base class, because scikit-learn is slow to import
-
-        return BaseEstimator().__sklearn_tags__()
 
     def decision_function(self, x: np.ndarray) -> np.ndarray:
         return np.stack([mixture.score_samples(x.astype(np.float64)) for mixture in self.mixtures_], 1)
@@ -66,7 +63,7 @@ def _estimators(examples: int, seed: int) -> dict[str, Any]:
         "svm": svm.SVC(C=10),
     }
 
-# %% ../../nbs/api/models/classical.ipynb #515f727c
+# %% ../../nbs/api/models/classical.ipynb #be6ab875
 def _flat(examples: np.ndarray) -> np.ndarray:
     return examples.reshape(len(examples), -1).astype(np.float32)
 
@@ -80,27 +77,26 @@ class FittedPipeline:
 
     def probabilities(self, examples: np.ndarray) -> np.ndarray:
         "`[examples, classes]`."
-        if hasattr(self.pipeline, "predict_proba"):
-            return self.pipeline.predict_proba(_flat(examples))
-        scores = self.pipeline.decision_function(_flat(examples))
+        scaled, classifier = self.pipeline[0].transform(_flat(examples)), self.pipeline[-1]
+        if hasattr(classifier, "predict_proba"):
+            return classifier.predict_proba(scaled)
+        scores = classifier.decision_function(scaled)
         return (
             Single()
             .probabilities(torch.from_numpy(scores if scores.ndim == 2 else np.stack([-scores, scores], 1)))
             .numpy()
         )
 
-    def classify(
+    def classify[Key](
         self, view: View, sounds: Iterable[tuple[Key, np.ndarray]], *, cache: bool = False
     ) -> Iterator[tuple[Key, Verdict]]:
         return ((key, Verdict(rows)) for key, rows in in_batches(self.probabilities, sounds))
 
-    def embed(self, view: View, sounds: Iterable[tuple[Key, np.ndarray]]) -> Iterator[tuple[Key, np.ndarray]]:
+    def embed[Key](self, view: View, sounds: Iterable[tuple[Key, np.ndarray]]) -> Iterator[tuple[Key, np.ndarray]]:
         return ((key, self.pipeline[0].transform(_flat(examples)).mean(0)) for key, examples in sounds)
 
     def whole_sound(self, views: Sequence[View], evaluator: object) -> torch.Tensor:
-        raise EscError(
-            f"scikit-learn's {type(self.pipeline[-1]).__name__} cannot be exported. Use a recipe with a network"
-        )
+        raise EscError("A classical recipe, from scikit-learn, cannot be exported. Use a recipe with a network")
 
     def evidence(self, view: View, examples: np.ndarray, target: int) -> None:
         return None
@@ -110,12 +106,18 @@ class FittedPipeline:
 
         return skops.io.dumps(self.pipeline, compression=zipfile.ZIP_DEFLATED)
 
-# %% ../../nbs/api/models/classical.ipynb #7cf64ce3
+# %% ../../nbs/api/models/classical.ipynb #8eb2bd73
 _TRUSTED = [
     "esc_fastai.models.classical.MixtureClassifier",
+    "esc_fastai.models.trees.Trees",
     "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
-    "sklearn.tree._tree.Tree",
+    "types.SimpleNamespace",
 ]
+
+
+def _with_trees(pipeline: Any) -> FittedPipeline:
+    pipeline.steps[-1] = "trees", Trees(pipeline[-1])
+    return FittedPipeline(pipeline)
 
 
 @dataclass(frozen=True, repr=False)
@@ -133,7 +135,8 @@ class Classical(Model):
 
         pipeline = make_pipeline(StandardScaler(), lookup(self.kind, _estimators(len(examples), seed), "classifier"))
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # The passes are a budget
-            return FittedPipeline(pipeline.fit(_flat(examples), targets))
+            pipeline.fit(_flat(examples), targets)
+        return _with_trees(pipeline) if self.kind in ("tree", "forest") else FittedPipeline(pipeline)
 
     def fit(self, job: Job) -> Fitted:
         arrays = [example.array() for example in job.examples]
@@ -144,6 +147,7 @@ class Classical(Model):
         import skops.io
 
         try:
-            return FittedPipeline(skops.io.loads(data, trusted=_TRUSTED))
+            pipeline = skops.io.loads(with_bare_trees(data), trusted=_TRUSTED)
         except skops.io.exceptions.UntrustedTypesFoundException as error:
             raise ValueError(f"holds more than a classifier ({error})") from None
+        return _with_trees(pipeline) if isinstance(pipeline[-1], SimpleNamespace) else FittedPipeline(pipeline)
