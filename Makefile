@@ -1,4 +1,6 @@
-PYTHON ?= python3
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
+# The plain install has no onnxruntime, so it can use the newest Python
+PLAIN_PYTHON ?= $(shell command -v python3.15 || echo python3)
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -58,7 +60,7 @@ browser: docs
 	$(BIN)/pytest -q tests/browser.py
 
 plain:
-	PYTHON=$(PYTHON) .ci/plain_install
+	PYTHON=$(PLAIN_PYTHON) .ci/plain_install
 
 wheel:
 	rm -rf build/lib dist/esc_fastai-*.whl

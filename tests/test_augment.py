@@ -36,7 +36,8 @@ def test_stretch_matches_librosa(rate):
     for sound in [tone(440), synthesize("chirp")]:
         found, expected = TimeStretch(rate)(sound).samples, librosa.effects.time_stretch(sound.samples, rate=rate)
         assert len(found) == len(expected) == round(len(sound) / rate)
-        assert np.corrcoef(found, expected)[0, 1] > 0.999
+        whole = slice(-1024)  # librosa's releases end the last frame in different ways
+        assert np.corrcoef(found[whole], expected[whole])[0, 1] > 0.9999
     assert hertz(TimeStretch(rate)(tone(440)).samples) == pytest.approx(440, abs=2)
 
 

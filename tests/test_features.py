@@ -91,6 +91,7 @@ def test_trim_matches_librosa(before, length, after, top_db):
 def test_chroma_and_contrast_match_librosa_at_other_settings(sr, n_fft, hertz):
     phase = 2 * np.pi * hertz * np.arange(sr // 2) / sr
     y = sum(np.sin(k * phase) / k for k in (1, 2, 4)) + np.random.default_rng(0).normal(0, 0.05, len(phase))
+    y = y.astype(np.float32).astype(float)  # A deep valley shows the rounding of the samples
     power = np.abs(librosa.stft(y, n_fft=n_fft, hop_length=512)) ** 2
     cents = tuning_cents(torch.from_numpy(power.T), sr / n_fft)
     assert cents == round(100 * librosa.estimate_tuning(S=power, sr=sr))
@@ -98,7 +99,8 @@ def test_chroma_and_contrast_match_librosa_at_other_settings(sr, n_fft, hertz):
     found = tuning_cents(torch.from_numpy(power.T).float(), sr / n_fft)
     np.testing.assert_allclose(chroma, librosa.feature.chroma_stft(S=power, sr=sr, tuning=found / 100), atol=1e-4)
     contrast = SpectralContrast(sr=sr, n_fft=n_fft, hop=512)(Sound(y.astype(np.float32), sr))
-    np.testing.assert_allclose(contrast, librosa.feature.spectral_contrast(S=np.sqrt(power), sr=sr), atol=0.01)
+    bins = np.fft.rfftfreq(n_fft, 1 / sr)  # librosa's releases round a bin on the edge of a band in different ways
+    np.testing.assert_allclose(contrast, librosa.feature.spectral_contrast(S=power**0.5, sr=sr, freq=bins), atol=0.01)
 
 
 def test_contrast_names_a_rate_that_is_too_low():

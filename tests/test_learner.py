@@ -199,10 +199,10 @@ def test_strategy2_rates(clips, quick, monkeypatch):
         return [(pytest.approx(epoch["lr"]), epoch["lr_from"]) for epoch in fold.history]
 
     assert rates(lr=0.006) == [(0.006, "given"), (0.002, "given")]
-    monkeypatch.setattr(fit, "valley_rate", lambda *sweep: None)
+    monkeypatch.setattr(fit, "valley_rate", lambda **sweep: None)
     assert rates(lr=None) == [(0.003, "fallback"), (0.001, "fallback")]
     valleys = iter([0.009, 0.0005])
-    monkeypatch.setattr(fit, "valley_rate", lambda *sweep: next(valleys))
+    monkeypatch.setattr(fit, "valley_rate", lambda **sweep: next(valleys))
     assert rates(lr=None) == [(0.009, "lr_find"), (0.0005, "lr_find")]
 
 

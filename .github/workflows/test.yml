@@ -10,12 +10,14 @@ jobs:
     runs-on: ubuntu-latest
     strategy:
       matrix:
-        python: ["3.11", "3.12"]
+        python: ["3.12", "3.14"]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          python-version: |
+            3.15
+            ${{ matrix.python }}
           cache: pip
           cache-dependency-path: settings.ini
-      - run: .ci/run
+      - run: PYTHON=python .ci/run

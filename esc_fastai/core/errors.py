@@ -10,7 +10,6 @@ __all__ = ['EscError', 'MachineError', 'EscWarning', 'warn', 'require', 'plain_n
 import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
 
 # %% ../../nbs/api/core/errors.ipynb #cabb13f2
 class EscError(Exception):
@@ -36,9 +35,6 @@ def require(allowed: bool, name: str, rule: str, got: object) -> None:
         raise EscError(f"{name} must be {rule}, got {got!r}")
 
 # %% ../../nbs/api/core/errors.ipynb #abd58a3d
-_T = TypeVar("_T")
-
-
 def plain_name(name: str) -> str:
     "`name` in lower case, with only its letters and digits."
     return "".join(filter(str.isalnum, name.casefold()))
@@ -49,7 +45,7 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
-def lookup(name: str, table: Mapping[str, _T], kind: str) -> _T:
+def lookup[Value](name: str, table: Mapping[str, Value], kind: str) -> Value:
     "The entry of `table` called `name`."
     for key, value in table.items():
         if plain_name(key) == plain_name(name):

@@ -8,14 +8,11 @@ __all__ = ['process_count', 'is_main_process', 'join_processes', 'on_main_proces
 # %% ../../nbs/api/core/processes.ipynb #99cdc7e5
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from .errors import EscError
 
 # %% ../../nbs/api/core/processes.ipynb #4190e334
-_T = TypeVar("_T")
-
-
 def process_count() -> int:
     "How many processes train together."
     return max(1, int(os.environ.get("WORLD_SIZE", 1)))
@@ -38,7 +35,7 @@ def join_processes() -> None:
         PartialState(cpu=not torch.cuda.is_available())
 
 
-def on_main_process(work: Callable[[], _T]) -> _T:
+def on_main_process[Value](work: Callable[[], Value]) -> Value:
     "Do `work` once, and give every process its result."
     if process_count() == 1:
         return work()

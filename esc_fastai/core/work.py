@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from .errors import EscError, MachineError, refuse_all
 from .processes import is_main_process
@@ -54,14 +54,12 @@ def keep_freed_memory() -> None:
         mallopt(mmap_threshold, 2**30)
 
 # %% ../../nbs/api/core/work.ipynb #941b0dc4
-_A = TypeVar("_A")
-_B = TypeVar("_B")
-
-
-def attempt_each(function: Callable[[_A], _B], items: Iterable[_A], what: str | None = None) -> Iterator[_B | EscError]:
+def attempt_each[Item, Outcome](
+    function: Callable[[Item], Outcome], items: Iterable[Item], what: str | None = None
+) -> Iterator[Outcome | EscError]:
     "`function` of each item, in order. An `EscError` is yielded in place of its result."
 
-    def attempt(item: _A) -> _B | EscError:
+    def attempt(item: Item) -> Outcome | EscError:
         try:
             return function(item)
         except MachineError:
@@ -69,7 +67,7 @@ def attempt_each(function: Callable[[_A], _B], items: Iterable[_A], what: str | 
         except EscError as error:
             return EscError(str(error))  # Without its traceback, which would keep the waveform alive
 
-    def results() -> Iterator[_B | EscError]:
+    def results() -> Iterator[Outcome | EscError]:
         workers = min(cores(), 16)
         with ThreadPoolExecutor(workers, initializer=_one_torch_thread) as pool:
             pending: deque[Future] = deque()
@@ -95,7 +93,9 @@ def _one_torch_thread() -> None:
         torch.set_num_threads(1)
 
 
-def do_each(function: Callable[[_A], _B], items: Iterable[_A], what: str | None = None) -> list[_B]:
+def do_each[Item, Outcome](
+    function: Callable[[Item], Outcome], items: Iterable[Item], what: str | None = None
+) -> list[Outcome]:
     "`function` of each item, or one error that lists every failure."
     results = list(attempt_each(function, items, what))
     refuse_all("Cannot use these sounds", (str(result) for result in results if isinstance(result, EscError)))

@@ -11,7 +11,6 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -100,18 +99,17 @@ def prepare(views: Sequence[View], clips: Sequence[Clip]) -> dict[Clip, float]:
 
 # %% ../../nbs/api/data/examples.ipynb #8f3fbb2e
 BATCH_CELLS = 1_400_000  # About 64 pictures
-_Key = TypeVar("_Key")
 
 
-def in_batches(
+def in_batches[Key](
     function: Callable[[np.ndarray], np.ndarray],  # Gives a row for each example
-    keyed: Iterable[tuple[_Key, np.ndarray]],  # The examples of each clip, with whatever identifies it
-) -> Iterator[tuple[_Key, np.ndarray]]:
+    keyed: Iterable[tuple[Key, np.ndarray]],  # The examples of each clip, with whatever identifies it
+) -> Iterator[tuple[Key, np.ndarray]]:
     "Each key with the rows that `function` gives for its examples."
-    keys: list[_Key] = []
+    keys: list[Key] = []
     arrays: list[np.ndarray] = []
 
-    def answers() -> Iterator[tuple[_Key, np.ndarray]]:
+    def answers() -> Iterator[tuple[Key, np.ndarray]]:
         ends = np.cumsum([len(array) for array in arrays])
         return zip(keys, np.split(function(np.concatenate(arrays)), ends[:-1]), strict=True)
 

@@ -22,7 +22,7 @@ from ..images.together import as_records
 from ..images.view import View
 from ..models.encoder import Encoder
 from ..models.net import StoredModule
-from ..models.protocols import Key, Model
+from ..models.protocols import Model
 from ..tasks.task import Task, Verdict
 
 # %% ../../nbs/api/detection/detector.ipynb #f1e379f9
@@ -117,12 +117,12 @@ class DetectorNet(StoredModule):
         "The second half."
         return self.step_probabilities(torch.from_numpy(codes).to(self.device)).cpu().numpy()
 
-    def classify(
+    def classify[Key](
         self, view: View, sounds: Iterable[tuple[Key, np.ndarray]], *, cache: bool = False
     ) -> Iterator[tuple[Key, Verdict]]:
         return ((key, Verdict(self.decide(self.encode(tiles)).max(0, keepdims=True))) for key, tiles in sounds)
 
-    def embed(self, view: View, sounds: Iterable[tuple[Key, np.ndarray]]) -> Iterator[tuple[Key, np.ndarray]]:
+    def embed[Key](self, view: View, sounds: Iterable[tuple[Key, np.ndarray]]) -> Iterator[tuple[Key, np.ndarray]]:
         return ((key, self.encode(tiles)[:, :-1].mean(0)) for key, tiles in sounds)
 
     def evidence(self, view: View, examples: np.ndarray, target: int) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..tasks.events import Events, event_steps, stretches
 
-# %% ../../nbs/api/detection/thresholds.ipynb #eead49b0
+# %% ../../nbs/api/detection/thresholds.ipynb #29b71d4b
 class Counts(NamedTuple):
     "Twice the hits, and twice the hits plus the errors, by steps and by events. Their ratios are F1."
 
@@ -37,7 +37,7 @@ def count_errors(
     said[starts] += 1
     said[stops] -= 1
     is_said, real = said.cumsum()[:-1] > 0, stretches(truth, 1, 0)
-    hits, found = (is_said & truth).sum(), (_sums(is_said, real.starts, real.stops) > 0).sum()
+    hits, found = int((is_said & truth).sum()), int((_sums(is_said, real.starts, real.stops) > 0).sum())
     invented = rarity[starts[_sums(truth, starts, stops) == 0]].sum()
     return Counts(
         2 * hits, hits + truth.sum() + rarity[is_said & ~truth].sum(), 2 * found, found + len(real.starts) + invented

@@ -33,7 +33,7 @@ from ..models.frozen import through_cache, weights_key
 from ..models.hardware import best_device, half_type
 from ..models.named import encoders_named
 from ..models.net import StoredModule
-from ..models.protocols import Fitted, Job, Key, Model, Verdict
+from ..models.protocols import Fitted, Job, Model, Verdict
 from ..models.taps import Taps
 from ..tasks.task import Task, label_matrix
 
@@ -66,7 +66,7 @@ class EnsembleNet(StoredModule):
         parts = [torch.cat(each) for each in zip(*(view.examples(evaluator) for view in views), strict=True)]
         return self.head(pooled(self.readers(parts), self.readers.views[0], parts[0]))
 
-    def features(
+    def features[Key](
         self,
         sounds: Iterable[tuple[Key, np.ndarray]],
         *,
@@ -88,14 +88,14 @@ class EnsembleNet(StoredModule):
             (key, pooled(torch.from_numpy(rows), lead, torch.from_numpy(first.copy()))) for (key, first), rows in found
         )
 
-    def classify(
+    def classify[Key](
         self, view: View, sounds: Iterable[tuple[Key, np.ndarray]], *, cache: bool = False
     ) -> Iterator[tuple[Key, Verdict]]:
         for key, features in self.features(sounds, cache=cache):
             probabilities = self.head(features.to(self.device)).cpu().double().numpy()
             yield key, Verdict(probabilities, bool(probabilities.max() >= self.least_confidence))
 
-    def embed(self, view: View, sounds: Iterable[tuple[Key, np.ndarray]]) -> Iterator[tuple[Key, np.ndarray]]:
+    def embed[Key](self, view: View, sounds: Iterable[tuple[Key, np.ndarray]]) -> Iterator[tuple[Key, np.ndarray]]:
         return ((key, self.head.balance(rows.to(self.device))[0].cpu().numpy()) for key, rows in self.features(sounds))
 
     def evidence(self, view: View, examples: np.ndarray, target: int) -> np.ndarray | None:

@@ -22,7 +22,6 @@ from ..core.files import content_hash
 from ..core.values import from_json
 from ..core.work import cores
 from ..inference.base import Predicting
-from ..inference.predictor import Key
 from ..tasks.named import TASKS  # noqa: F401  (makes the tasks known by name)
 from ..tasks.task import Verdict
 
@@ -84,7 +83,7 @@ class OnnxModel(Predicting):
     def render(self, sound: Clip | Sound) -> np.ndarray:
         return load_audio(sound, self.sr).samples
 
-    def verdicts(
+    def verdicts[Key](
         self, rendered: Iterable[tuple[Key, np.ndarray]], *, cache: bool = False
     ) -> Iterator[tuple[Key, Verdict]]:
         for key, samples in rendered:

@@ -23,7 +23,6 @@ from .base import Predicting
 from .model import SoundModel
 from .sources import Sounds
 from .storage import write_model
-from ..models.protocols import Key
 from ..tasks.task import Verdict
 
 # %% ../../nbs/api/inference/averaged.ipynb #a1e4953e
@@ -84,7 +83,9 @@ class AveragedModel(Predicting):
         rendered = {views: member.render(sound) for views, member in by_views.items()}
         return [rendered[member.views] for member in self.members]
 
-    def verdicts(self, rendered: Iterable[tuple[Key, list]], *, cache: bool = False) -> Iterator[tuple[Key, Verdict]]:
+    def verdicts[Key](
+        self, rendered: Iterable[tuple[Key, list]], *, cache: bool = False
+    ) -> Iterator[tuple[Key, Verdict]]:
         def own(number: int, sounds: Iterable[tuple[Key, list]]) -> Iterator[tuple[Key, Verdict]]:
             return self.members[number].verdicts(((key, each[number]) for key, each in sounds), cache=cache)
 

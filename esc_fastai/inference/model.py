@@ -30,7 +30,7 @@ from .base import Predicting
 from .sources import Sounds, list_sources
 from .storage import read_weights, write_model
 from ..models.net import SoundNet
-from ..models.protocols import Classifier, Key, Model
+from ..models.protocols import Classifier, Model
 from ..tasks.single import Single
 from ..tasks.task import Task, Verdict
 
@@ -71,7 +71,7 @@ class SoundModel(Predicting):
         "The sound's examples in all the test views."
         return np.concatenate(render(self.views, sound, cache=isinstance(sound, Clip)))
 
-    def verdicts(
+    def verdicts[Key](
         self, rendered: Iterable[tuple[Key, np.ndarray]], *, cache: bool = False
     ) -> Iterator[tuple[Key, Verdict]]:
         "Each key with the verdict on its examples."

@@ -21,7 +21,6 @@ from ..data.cache import entry_of_bytes, read_entry, write_entry
 from ..data.examples import Example, in_batches
 from .hardware import mixed_precision
 from .net import BODY, SoundNet
-from .protocols import Key
 
 # %% ../../nbs/api/models/frozen.ipynb #1352d6c2
 def weights_key(*modules: nn.Module) -> str:
@@ -33,7 +32,7 @@ def weights_key(*modules: nn.Module) -> str:
     return found.hexdigest()
 
 # %% ../../nbs/api/models/frozen.ipynb #8694effb
-def through_cache(
+def through_cache[Key](
     function: Callable[[np.ndarray], np.ndarray],  # Gives a row for each example
     name: str,  # Everything but the examples that its answer depends on
     sounds: Iterable[tuple[Key, np.ndarray]],

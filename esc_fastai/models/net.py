@@ -22,7 +22,7 @@ from ..features.feature import Evaluator
 from ..images.view import View
 from .evidence import Score, grad_cam
 from .hardware import best_device, full_precision, mixed_precision
-from .protocols import Fitted, Job, Key, Model, Verdict
+from .protocols import Fitted, Job, Model, Verdict
 from ..tasks.single import Single
 from ..tasks.task import Task
 
@@ -131,7 +131,7 @@ class SoundNet(StoredModule):
             batches = torch.from_numpy(examples).split(batch_rows(self.device))
             return torch.cat([self.through(view.to_input(batch.to(self.device)), stop=stop) for batch in batches]).cpu()
 
-    def classify(
+    def classify[Key](
         self, view: View, sounds: Iterable[tuple[Key, np.ndarray]], *, cache: bool = False
     ) -> Iterator[tuple[Key, Verdict]]:
         found = in_batches(
@@ -139,7 +139,7 @@ class SoundNet(StoredModule):
         )
         return ((key, Verdict(rows)) for key, rows in found)
 
-    def embed(self, view: View, sounds: Iterable[tuple[Key, np.ndarray]]) -> Iterator[tuple[Key, np.ndarray]]:
+    def embed[Key](self, view: View, sounds: Iterable[tuple[Key, np.ndarray]]) -> Iterator[tuple[Key, np.ndarray]]:
         return (
             (key, rows.mean(0))
             for key, rows in in_batches(lambda examples: self.scores_of(view, examples, BODY).numpy(), sounds)
