@@ -6,8 +6,7 @@
 __all__ = ['main', 'demo', 'images', 'check_data', 'cv', 'train_model', 'predict', 'detect', 'listen', 'export_model',
            'evaluate_model', 'download_weights', 'audit_recipe', 'paper', 'recipes']
 
-# %% ../nbs/api/cli.ipynb #13fc62e9
-import atexit
+# %% ../nbs/api/cli.ipynb #84639798
 import gc
 import io
 import sys
@@ -38,7 +37,7 @@ if TYPE_CHECKING:
 
     from esc_fastai.recipes.recipe import Recipe
 
-# %% ../nbs/api/cli.ipynb #e365738d
+# %% ../nbs/api/cli.ipynb #f3a9b240
 class _Commands(click.Group):
     "Turns the user's mistakes into plain messages."
 
@@ -75,7 +74,6 @@ def main() -> None:
     us8k or indoor."""
     keep_freed_memory()
     gc.set_threshold(50_000)  # Importing torch makes many lasting objects, which are slow to scan again and again
-    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write redirected output in its local code page
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 
