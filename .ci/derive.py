@@ -1,5 +1,6 @@
-"""Write what has its home elsewhere: README.md from the home page, the tutorials' first cell, and the wheel's name."""
+"""Write what has its home elsewhere: the headline figures, README.md, the tutorials' first cell, the wheel's name."""
 
+import csv
 import json
 import re
 import tomllib
@@ -19,6 +20,21 @@ if not find_spec("esc_fastai"):
     assert found, "Upload esc_fastai-<version>-py3-none-any.whl, from the site or from `make wheel`"
     wanted = f'"{{found[0]}}" torch=={{version("torch")}} --find-links "{{Path(found[0]).parent}}"'
     %pip install -q {{wanted}}"""
+HEADLINES = {
+    "ESC-10": "ESC-10, accuracy",
+    "NIPS4Bplus tags": "NIPS4Bplus birds, mean average precision",
+    "ESC-50, a part": "Part of ESC-50, accuracy",
+}
+FIGURES = """\
+## Figures
+
+| Data | `quick` | `default` |
+|---|---|---|
+{rows}
+
+The recipes were tuned on the first two, which flatters them. In an hour of household scenes, `quick` finds {found:.0%}
+of the events, with {alarms:.0f} false alarms. Splitting after augmenting, as the source paper seems to, turns
+{honest:.1%} into {leaky:.1%} on one fold."""
 WANTS_A_GPU = {
     "accelerator": "GPU",
     "colab": {"gpuType": "T4"},
@@ -35,8 +51,38 @@ def with_clone_line(text: str) -> str:
     )
 
 
+def figures() -> str:
+    """The home page's headlines, from the files behind the results page."""
+
+    def read(name: str) -> list[dict]:
+        return list(csv.DictReader(Path("nbs/guide/figures", name).read_text().splitlines()))
+
+    general = {(row["data"], row["recipe"]): row for row in read("general.csv")}
+    leaky, _, honest = (float(row["accuracy"]) for row in read("audit.csv"))
+    scenes = general["Household scenes", "quick"]
+    rows = [
+        f"| {title} | {float(general[data, 'quick']['score']):.1%} | {float(general[data, 'default']['score']):.1%} |"
+        for data, title in HEADLINES.items()
+    ]
+    return FIGURES.format(
+        rows="\n".join(rows),
+        found=float(scenes["events_found"]),
+        alarms=float(scenes["false_alarms_per_hour"]),
+        honest=honest,
+        leaky=leaky,
+    )
+
+
+def save(notebook: dict, path: Path) -> None:
+    path.write_text(json.dumps(notebook, indent=1, ensure_ascii=False, sort_keys=True) + "\n")
+
+
 def main() -> None:
-    cells = json.loads(Path("nbs/index.ipynb").read_text())["cells"]
+    home = json.loads(Path("nbs/index.ipynb").read_text())
+    cells = home["cells"]
+    [headlines] = [cell for cell in cells if cell["source"][0].startswith("## Figures")]
+    headlines["source"] = figures().splitlines(keepends=True)
+    save(home, Path("nbs/index.ipynb"))
     text = "\n\n".join("".join(cell["source"]) for cell in cells)  # The home page is Markdown cells only
     Path("README.md").write_text(re.sub(r"\]\((guide|tutorials)/", r"](nbs/\1/", with_clone_line(text)) + "\n")
 
@@ -48,7 +94,7 @@ def main() -> None:
         notebook = json.loads(path.read_text())
         notebook["cells"][1]["source"] = install.splitlines(keepends=True)
         notebook["metadata"] |= WANTS_A_GPU | {"nbdev": {"skip_exec": "true"}}  # `make tutorials` runs them
-        path.write_text(json.dumps(notebook, indent=1, ensure_ascii=False, sort_keys=True) + "\n")
+        save(notebook, path)
 
 
 if __name__ == "__main__":
