@@ -109,14 +109,15 @@ def _regress(net: DetectorNet, encoded: list[Encoded]) -> list[Tensor]:
     net.scores.bias.zero_()
     return [each.windows.float() @ without[each.scene.inner_fold] for each in encoded]
 
-# %% ../../nbs/api/detection/fit.ipynb #ef4e2d54
+# %% ../../nbs/api/detection/fit.ipynb #17284b6d
 def _calibrate(net: DetectorNet, encoded: list[Encoded], held_out: list[Tensor]) -> None:
     from sklearn.linear_model import LogisticRegression
 
     x = torch.cat([clues(scores)[each.scene.is_known] for each, scores in zip(encoded, held_out, strict=True)])
     y = np.concatenate([each.scene.truth[each.scene.is_known] for each in encoded])
     anchors = [[0, 0, 0, 0], [1, 1, 1, 0]]  # So that both answers occur
-    line = LogisticRegression(C=10).fit(np.concatenate([x.flatten(0, 1), anchors]), np.append(y, [False, True]))
+    rows, truth = np.concatenate([x.flatten(0, 1), anchors]), np.append(y, [False, True])
+    line = LogisticRegression().fit(rows, truth, np.full(len(rows), 10))  # Heavier rows make the penalty lighter
     net.smoothing.weight.copy_(torch.from_numpy(line.coef_))
     net.smoothing.bias.copy_(torch.from_numpy(line.intercept_))
 

@@ -36,7 +36,7 @@ def body_nodes(graph: Any) -> list[str]:
             from_convolutions.update(node.output)
     return chosen
 
-# %% ../../nbs/api/exporting/quantize.ipynb #cdf7ebbc
+# %% ../../nbs/api/exporting/quantize.ipynb #2b3a2c5d
 def quantize(source: Path, target: Path, sounds: Sequence[np.ndarray]) -> None:
     "Write the ONNX file `source` to `target` with 8-bit bodies, calibrated on the samples of `sounds`."
     tools, onnx = needs_extra("onnxruntime.quantization"), needs_extra("onnx")
@@ -52,6 +52,7 @@ def quantize(source: Path, target: Path, sounds: Sequence[np.ndarray]) -> None:
             nodes_to_quantize=body_nodes(model.graph),
             per_channel=True,
             activation_type=tools.QuantType.QUInt8,
+            weight_type=tools.QuantType.QUInt8,
             extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul"]},
         )
     finally:

@@ -18,13 +18,13 @@ from ..audio.stft import power_of
 from .auditory import gammatone_power
 from .feature import Feature
 
-# %% ../../nbs/api/features/nbacf.ipynb #b3377d35
+# %% ../../nbs/api/features/nbacf.ipynb #ae9e2ec7
 def a_weighting(hertz: Tensor) -> Tensor:
     "The power gain of the A-weighting curve, which is 1 at 1 kHz."
     from librosa import A_weighting
 
-    with np.errstate(divide="ignore"):  # 0 Hz has no gain
-        return torch.from_numpy(10 ** (A_weighting(hertz.double().numpy(), min_db=None) / 10))
+    decibels = A_weighting(hertz.double().clamp(min=1e-3).numpy(), min_db=None)  # The curve has no value at 0 Hz
+    return torch.from_numpy(10 ** (decibels / 10)) * (hertz > 0)
 
 # %% ../../nbs/api/features/nbacf.ipynb #5ae130bf
 _FRAME, _HOP, _MAX_LAG, _FILTER_LENGTH = 0.5, 0.1, 0.05, 0.06  # Seconds

@@ -63,7 +63,7 @@ def _estimators(examples: int, seed: int) -> dict[str, Any]:
         "svm": svm.SVC(C=10),
     }
 
-# %% ../../nbs/api/models/classical.ipynb #be6ab875
+# %% ../../nbs/api/models/classical.ipynb #f7baecb9
 def _flat(examples: np.ndarray) -> np.ndarray:
     return examples.reshape(len(examples), -1).astype(np.float32)
 
@@ -96,7 +96,8 @@ class FittedPipeline:
         return ((key, self.pipeline[0].transform(_flat(examples)).mean(0)) for key, examples in sounds)
 
     def whole_sound(self, views: Sequence[View], evaluator: object) -> torch.Tensor:
-        raise EscError("A classical recipe, from scikit-learn, cannot be exported. Use a recipe with a network")
+        name = type(self.pipeline[-1]).__name__
+        raise EscError(f"A classical classifier ({name}) cannot be exported. Use a recipe with a network")
 
     def evidence(self, view: View, examples: np.ndarray, target: int) -> None:
         return None

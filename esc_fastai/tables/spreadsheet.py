@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['MAX_ROWS', 'MAX_BYTES', 'Row', 'as_text', 'to_csv', 'cell_text', 'read_text', 'read_table']
 
-# %% ../../nbs/api/tables/spreadsheet.ipynb #f0b668f2
+# %% ../../nbs/api/tables/spreadsheet.ipynb #a4ae1941
 import csv
 import io
+import json
 import re
 import zipfile
 from collections.abc import Callable, Iterator
@@ -68,7 +69,7 @@ def read_text(path: Path) -> str:
     _refuse_size(path, len(text), text.count("\n"))
     return text
 
-# %% ../../nbs/api/tables/spreadsheet.ipynb #f094b319
+# %% ../../nbs/api/tables/spreadsheet.ipynb #bd04ae04
 Row = list[str]
 _TOP_ROWS = 100  # Where the header may be
 
@@ -90,8 +91,8 @@ def _sheet_rows(path: Path) -> list[Row]:
 
 def _json_rows(path: Path) -> list[Row]:
     try:
-        records = pd.read_json(io.StringIO(read_text(path)), lines=True, dtype=False, convert_dates=False)
-    except ValueError as error:
+        records = pd.DataFrame([dict(json.loads(line)) for line in read_text(path).split("\n") if line.strip()])
+    except (TypeError, ValueError) as error:
         raise EscError(f"{path}: does not have one JSON object on each line ({error})") from None
     return [list(map(str, records.columns)), *records.map(cell_text).to_numpy().tolist()]
 

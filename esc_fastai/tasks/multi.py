@@ -35,7 +35,7 @@ def best_thresholds(probabilities: np.ndarray, truth: np.ndarray) -> tuple[float
     merit = truth.sum(0) * hits / totals + _SHARED_CLIPS * shared - 1e-6 * np.abs(THRESHOLDS - 0.5)[:, None]
     return tuple(THRESHOLDS[merit.argmax(0)].tolist())
 
-# %% ../../nbs/api/tasks/multi.ipynb #77c4c5c4
+# %% ../../nbs/api/tasks/multi.ipynb #be1f7d20
 @dataclass(frozen=True, repr=False)
 class Multi(Task):
     "Each clip has any number of classes."
@@ -67,7 +67,7 @@ class Multi(Task):
 
         x, y = np.append(scores.flatten(), [0, 1]), np.append(matrix.flatten() > 0, [False, True])
         shares = np.append(weights.repeat_interleave(scores.shape[1]), [1, 1])
-        line = LogisticRegression(C=30).fit(x[:, None], y, shares)
+        line = LogisticRegression().fit(x[:, None], y, 30 * shares)  # Heavier rows make the penalty lighter
         return max(1, float(line.coef_[0, 0])), float(line.intercept_[0])
 
     def with_thresholds(self, on_training_clips: Callable[[], tuple[np.ndarray, np.ndarray]]) -> Self:
