@@ -196,9 +196,9 @@ def test_a_stray_file_beside_the_table(tmp_path):
 
 def test_a_workbook(tmp_path):
     make(tmp_path, ["a.wav", "b.wav"])
-    pd.DataFrame([["Field notes"], [], ["File", "Class", "End"], ["a.wav", "NA", 1.5], ["b.wav", 7, 2]]).to_excel(
-        tmp_path / "t.xlsx", header=False, index=False
-    )
+    pd.DataFrame(
+        [["Field notes", None, None], [None] * 3, ["File", "Class", "End"], ["a.wav", "NA", 1.5], ["b.wav", 7, 2]]
+    ).to_excel(tmp_path / "t.xlsx", header=False, index=False)
     assert read_clips(tmp_path / "t.xlsx")[["label", "end"]].values.tolist() == [["NA", 1.5], ["7", 2]]
     (tmp_path / "t.xlsx").write_text("path,label")
     with pytest.raises(EscError, match=r"t\.xlsx: is not an Excel workbook"):
