@@ -224,6 +224,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'esc_fastai.cli': { 'esc_fastai.cli._Commands': ('api/cli.html#_commands', 'esc_fastai/cli.py'),
                                 'esc_fastai.cli._Commands.invoke': ('api/cli.html#_commands.invoke', 'esc_fastai/cli.py'),
                                 'esc_fastai.cli._say': ('api/cli.html#_say', 'esc_fastai/cli.py'),
+                                'esc_fastai.cli._skip_last_collection': ('api/cli.html#_skip_last_collection', 'esc_fastai/cli.py'),
                                 'esc_fastai.cli.audit_recipe': ('api/cli.html#audit_recipe', 'esc_fastai/cli.py'),
                                 'esc_fastai.cli.check_data': ('api/cli.html#check_data', 'esc_fastai/cli.py'),
                                 'esc_fastai.cli.cv': ('api/cli.html#cv', 'esc_fastai/cli.py'),

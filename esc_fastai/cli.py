@@ -6,7 +6,8 @@
 __all__ = ['main', 'demo', 'images', 'check_data', 'cv', 'train_model', 'predict', 'detect', 'listen', 'export_model',
            'evaluate_model', 'download_weights', 'audit_recipe', 'paper', 'recipes']
 
-# %% ../nbs/api/cli.ipynb #84639798
+# %% ../nbs/api/cli.ipynb #0aafe7bd
+import atexit
 import gc
 import io
 import sys
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
 
     from esc_fastai.recipes.recipe import Recipe
 
-# %% ../nbs/api/cli.ipynb #f3a9b240
+# %% ../nbs/api/cli.ipynb #ddeb93fe
 class _Commands(click.Group):
     "Turns the user's mistakes into plain messages."
 
@@ -65,6 +66,12 @@ class _Commands(click.Group):
                 ) from None
 
 
+def _skip_last_collection() -> None:
+    "Spare the half second that Python takes to scan torch's objects at exit."
+    if "triton" not in sys.modules:  # It would report them as leaks
+        gc.freeze()
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def main() -> None:
@@ -74,6 +81,7 @@ def main() -> None:
     us8k or indoor."""
     keep_freed_memory()
     gc.set_threshold(50_000)  # Importing torch makes many lasting objects, which are slow to scan again and again
+    atexit.register(_skip_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write redirected output in its local code page
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 
