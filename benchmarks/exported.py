@@ -6,10 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from figures import FIGURES, keep
 
 from esc_fastai.all import load_clips, load_model, train
-
-TABLE = Path(__file__).parents[1] / "nbs" / "guide" / "figures" / "exported.csv"
 
 
 def measure(clips, folder):
@@ -36,8 +35,7 @@ def main():
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         rows = pd.DataFrame({"data": args.name} | row for row in measure(load_clips(args.data), Path(folder)))
-    table = pd.concat([*([pd.read_csv(TABLE)] if TABLE.exists() else []), rows.round(4)])
-    table.drop_duplicates(["data", "model"], keep="last").to_csv(TABLE, index=False)
+    keep(rows, FIGURES / "exported.csv", ["data", "model"])
     print(rows.to_string(index=False))
 
 

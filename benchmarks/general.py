@@ -1,14 +1,11 @@
 """Put the figures of a folder that `cv` or `evaluate` wrote into the guide's table of the general recipes."""
 
 import argparse
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
+from figures import FIGURES, keep
 
 from esc_fastai.all import load_result
-
-TABLE = Path(__file__).parents[1] / "nbs" / "guide" / "figures" / "general.csv"
 
 
 def calibration_error(predictions, bins=10):
@@ -22,7 +19,7 @@ def main():
     parser.add_argument("data", help="what the table calls the data")
     parser.add_argument("folders", nargs="+")
     args = parser.parse_args()
-    rows = pd.read_csv(TABLE).to_dict("records") if TABLE.exists() else []
+    rows = []
     for result in map(load_result, args.folders):
         task = result.folds[0].task["type"]
         low, high = result.intervals.loc[
@@ -38,7 +35,7 @@ def main():
         }
         row |= {name: result.metrics.get(name) for name in ("events_found", "false_alarms_per_hour")}
         rows.append(row | {"calibration_error": calibration_error(result.predictions) if task == "Single" else None})
-    pd.DataFrame(rows).drop_duplicates(["data", "recipe"], keep="last").round(4).to_csv(TABLE, index=False)
+    keep(rows, FIGURES / "general.csv", ["data", "recipe"])
 
 
 if __name__ == "__main__":

@@ -2,14 +2,11 @@
 
 import argparse
 import warnings
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
+from figures import FIGURES, keep
 
 from esc_fastai.all import OTHER, EscWarning, Sound, load_audio, load_clips, train
-
-TABLE = Path(__file__).parents[1] / "nbs" / "guide" / "figures" / "robustness.csv"
 
 
 def in_hiss(sound, dbfs, rng, seconds=0):
@@ -51,10 +48,9 @@ def main():
     others = load_clips(args.strangers)
     strangers = others[~others.label.isin(args.known)].groupby("label").head(5)
     for recipe in args.recipes:
-        row = pd.DataFrame([measure(load_clips(args.esc10), recipe, strangers, args.background)]).round(4)
-        table = pd.concat([*([pd.read_csv(TABLE)] if TABLE.exists() else []), row])
-        table.drop_duplicates("recipe", keep="last").to_csv(TABLE, index=False)
-        print(row.to_string(index=False), flush=True)
+        row = measure(load_clips(args.esc10), recipe, strangers, args.background)
+        keep([row], FIGURES / "robustness.csv", ["recipe"])
+        print(row, flush=True)
 
 
 if __name__ == "__main__":

@@ -16,10 +16,11 @@ import stock
 import torch
 import torchaudio
 from deployed import detection, one_file
+from figures import keep
 from PIL import Image
 from spafe.features.gfcc import erb_spectrogram, gfcc
 from spafe.utils.preprocessing import SlidingWindow
-from timing import COMMAND, keep, row, run, timed
+from timing import COMMAND, row, run, timed
 
 import esc_fastai.all as esc
 from esc_fastai.models.hardware import describe_hardware
@@ -235,7 +236,7 @@ def main():
                 print(found, file=sys.stderr, flush=True)
                 rows.append(found | machine)
                 if args.csv:
-                    keep(rows[-1], args.csv)
+                    keep(rows[-1:], args.csv, ["work", "gpu"])
     print(pd.DataFrame(rows).drop(columns=list(machine)).to_string(index=False), machine, sep="\n\n")
 
 

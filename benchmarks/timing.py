@@ -7,8 +7,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import pandas as pd
-
 COMMAND = Path(sys.executable).with_name("esc-fastai")
 
 
@@ -32,9 +30,3 @@ def row(work, peer, target, theirs, ours, agreement):
     ratio = theirs / ours
     figures = {"peer_seconds": round(theirs, 3), "our_seconds": round(ours, 3), "ratio": round(ratio, 1)}
     return {"work": work, "peer": peer} | figures | {"target": target, "met": ratio >= target, "agreement": agreement}
-
-
-def keep(found, path):
-    """Put a row in a CSV file, in place of an earlier one of the same work on the same GPU, or on none."""
-    table = pd.concat([*([pd.read_csv(path)] if path.exists() else []), pd.DataFrame([found])]).fillna({"gpu": ""})
-    table.drop_duplicates(table.columns.intersection(["work", "gpu"]), keep="last").to_csv(path, index=False)

@@ -15,8 +15,9 @@ import numpy as np
 import pandas as pd
 import soundfile
 import timm
+from figures import keep
 from safetensors.torch import save_file
-from timing import COMMAND, keep, run, timed
+from timing import COMMAND, run, timed
 
 import esc_fastai.all as esc
 from esc_fastai.core.work import do_each
@@ -134,7 +135,7 @@ def main():
                 rows.append({"work": name} | {key: round(value, 2) for key, value in times.items()})
                 print(rows[-1], file=sys.stderr, flush=True)
                 if args.csv:
-                    keep(rows[-1], args.csv)
+                    keep(rows[-1:], args.csv, ["work"])
     print(pd.DataFrame(rows).to_string(index=False))
 
 
