@@ -10,7 +10,6 @@ import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from ..core.errors import EscError, lookup
 from ..data.examples import in_batches
 from ..images.view import View
 from .protocols import Fitted, Job, Model, Verdict
-from .trees import Trees, with_bare_trees
+from .trees import Trees, has_trees, with_bare_trees
 from ..tasks.named import TASKS
 from ..tasks.single import Single
 from ..tasks.task import Task
@@ -116,8 +115,9 @@ _TRUSTED = [
 ]
 
 
-def _with_trees(pipeline: Any) -> FittedPipeline:
-    pipeline.steps[-1] = "trees", Trees(pipeline[-1])
+def _fitted(pipeline: Any) -> FittedPipeline:
+    if has_trees(pipeline[-1]):
+        pipeline.steps[-1] = "trees", Trees(pipeline[-1])
     return FittedPipeline(pipeline)
 
 
@@ -137,7 +137,7 @@ class Classical(Model):
         pipeline = make_pipeline(StandardScaler(), lookup(self.kind, _estimators(len(examples), seed), "classifier"))
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # The passes are a budget
             pipeline.fit(_flat(examples), targets)
-        return _with_trees(pipeline) if self.kind in ("tree", "forest") else FittedPipeline(pipeline)
+        return _fitted(pipeline)
 
     def fit(self, job: Job) -> Fitted:
         arrays = [example.array() for example in job.examples]
@@ -151,4 +151,4 @@ class Classical(Model):
             pipeline = skops.io.loads(with_bare_trees(data), trusted=_TRUSTED)
         except skops.io.exceptions.UntrustedTypesFoundException as error:
             raise ValueError(f"holds more than a classifier ({error})") from None
-        return _with_trees(pipeline) if isinstance(pipeline[-1], SimpleNamespace) else FittedPipeline(pipeline)
+        return _fitted(pipeline)
