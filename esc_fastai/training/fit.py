@@ -45,6 +45,7 @@ from esc_fastai.training.feed import (
 from .learner import sound_learner
 from .optimizer import FusedAdam
 from .schedule import FALLBACK_LR, SWEEP, WATCHED_EPOCHS, Phase, Schedule, batch_size, valley_rate
+from .winograd import faster_convolutions
 
 # %% ../../nbs/api/training/fit.ipynb #2a55f99a
 class _Record(Callback):
@@ -208,7 +209,7 @@ def fit_network(
             path=scratch,
         )
         net = learn.model
-        with learn.no_bar(), learn.no_logging():
+        with learn.no_bar(), learn.no_logging(), faster_convolutions(net):
             history = _train_phases(learn, feed, what)
     net.task = task
     return Fitted(net.eval(), history)
