@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 from dataclasses import replace
@@ -251,3 +252,15 @@ def test_strategy_1_shares_an_untouched_body_between_folds(clips, quick, tmp_pat
     np.testing.assert_array_equal(cross_validate(clips, "strategy1", **quick).probabilities, cold.probabilities)
     state, original = train(clips, "strategy1", **quick).classifier.body.state_dict(), load_file(quick["weights"])
     assert all(value.cpu().equal(original[name]) for name, value in state.items())
+
+
+def test_training_keeps_no_tensor_for_each_step(clips, monkeypatch):
+    alive = []
+
+    def count(record):
+        gc.collect()
+        alive.append(sum(issubclass(type(each), torch.Tensor) for each in gc.get_objects()))
+
+    monkeypatch.setattr(fit._Record, "before_train", count, raising=False)
+    train(clips, "conv1d", epochs=4)
+    assert alive[1] == alive[3]

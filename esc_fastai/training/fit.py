@@ -56,12 +56,12 @@ class _Record(Callback):
     def __init__(self, what: str, steps: int) -> None:
         self.bar = progress(None, what, steps)
         self.watching = False
-        self.step_losses: list[torch.Tensor] = []
+        self.step_losses: list[float] = []
         self.epoch_losses: list[dict] = []
 
     def after_loss(self) -> None:
         if self.training:
-            self.step_losses.append(self.loss.detach())
+            self.step_losses.append(self.loss.item())
             self.bar.update()
 
     def after_train(self) -> None:
@@ -77,7 +77,7 @@ class _Record(Callback):
         torch.set_rng_state(self.random_state)
 
     def after_epoch(self) -> None:
-        train = float(torch.stack(self.step_losses[-len(self.dls.train) :]).mean())
+        train = float(np.mean(self.step_losses[-len(self.dls.train) :]))
         valid = self.recorder.loss.value if self.watching else None
         self.epoch_losses.append({"train_loss": train, "valid_loss": None if valid is None else float(valid)})
 
@@ -100,7 +100,7 @@ def _sweep(learn: Learner, what: str) -> dict[str, list[float]]:
     with learn.added_cbs(record), _as_the_only_process():
         learn.lr_find(**SWEEP, show_plot=False, suggest_funcs=None)
     rates = [float(rate) for rate in learn.recorder.lrs]
-    return {"rates": rates, "losses": [float(loss) for loss in record.step_losses[: len(rates)]]}
+    return {"rates": rates, "losses": record.step_losses[: len(rates)]}
 
 # %% ../../nbs/api/training/fit.ipynb #3b7a2026
 @dataclass(frozen=True)

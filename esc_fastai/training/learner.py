@@ -13,11 +13,12 @@ from typing import Any
 import fastai.callback.progress
 import fastai.callback.schedule
 import fastai.vision.learner  # noqa: F401  (these three add the bars, `fit_one_cycle` and `show_results`)
+import numpy as np
 import torch
 from fastai.callback.core import Callback
 from fastai.callback.fp16 import MixedPrecision
 from fastai.data.core import DataLoaders, TfmdDL
-from fastai.learner import Learner
+from fastai.learner import Learner, Recorder
 from fastcore.foundation import L
 
 from ..core.errors import require
@@ -46,6 +47,14 @@ class LossScaling(MixedPrecision):
     def after_pred(self) -> None: ...
 
     def after_loss(self) -> None: ...
+
+# %% ../../nbs/api/training/learner.ipynb #5235ded0
+class _PlainLosses(Callback):
+    order = Recorder.order + 1
+
+    def after_batch(self) -> None:
+        if self.training and (losses := self.recorder.losses):
+            losses[-1] = np.float32(losses[-1].item())
 
 # %% ../../nbs/api/training/learner.ipynb #0a5146a3
 def _standardize_rows(net: SoundNet, batches: Iterable[tuple]) -> None:
@@ -100,7 +109,7 @@ def sound_learner(
         splitter=SoundNet.groups,
         metrics=net.task.learner_metric() if metrics is _THE_TASKS_OWN else metrics,
         wd=wd,
-        cbs=[*([LossScaling()] if half_type(first.device) == torch.float16 else []), *L(cbs)],
+        cbs=[_PlainLosses(), *([LossScaling()] if half_type(first.device) == torch.float16 else []), *L(cbs)],
         train_bn=train_bn,
         path=path,
     )
