@@ -1,42 +1,37 @@
-"""Measure the rows of the guide's results page. Rows that are already in the CSV file are skipped."""
+"""Measure the rows of the results page that general.py and papers.py lack. Rows that are there already are skipped."""
 
 import argparse
 import os
 import tempfile
 import time
-from pathlib import Path
 
 import pandas as pd
+from figures import FIGURES
 
 from esc_fastai.all import RECIPES, cross_validate, eann_table, get_recipe, indoor_clips, load_clips, restyle
 
-TABLE = Path(__file__).parents[1] / "nbs" / "guide" / "figures" / "accuracy.csv"
-URBAN = ["mean-knn", "mean-tree", "mean-forest", "mean-svm", "conv1d"]
+TABLE = FIGURES / "accuracy.csv"
 # What keeps the slowest recipes within reach of two CPU cores
 SHORTENED = {
     "tuned": {"arch": "densenet121.ra_in1k"},
     "strategy1": {"arch": "densenet121.ra_in1k"},
     "strategy2": {"arch": "densenet121.ra_in1k"},
     "na1": {"arch": "resnet18.a1_in1k", "epochs": 1, "lr": 3e-3, "size": (64, 128)},
-    "na2": {"arch": "resnet18.a1_in1k", "epochs": 1, "lr": 3e-3, "size": (64, 128)},
     "eann": {"epochs": 3},
 }
-GENERAL = ("quick", "default", "audioset")  # general.py has their rows
+ELSEWHERE = ("quick", "default", "audioset", "na2", "mfcc-", "gtcc-", "nbacf-")  # Beginnings of names
 SEEDS = {"tuned": [{"seed": 21}, {"seed": 22}]}  # Neither was used in tuning
 
 
 def runs(args):
     if args.esc10:
         clips = load_clips(args.esc10)
-        for name in [name for name in RECIPES if name not in GENERAL]:
+        for name in [name for name in RECIPES if not name.startswith(ELSEWHERE)]:
             for seed in SEEDS.get(name, [{}]):
                 yield "ESC-10", clips, name, SHORTENED.get(name, {}) | seed
     if args.us8k:
         clips = load_clips(args.us8k).query("fold <= 2")
         yield "UrbanSound8K", clips, "tuned", SHORTENED["tuned"] | SEEDS["tuned"][0]
-        for name in URBAN:
-            for settings in ({}, {"view": "mean-all"}):
-                yield "UrbanSound8K", clips, name, settings
     if args.indoor:
         clips = indoor_clips(args.indoor, args.us8k, args.screams)
         for recipe in [*eann_table(3), *eann_table(7, noise_folder=args.noise)]:
