@@ -3,6 +3,8 @@ PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 PLAIN_PYTHON ?= $(shell command -v python3.15 || echo python3)
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# Seconds to wait for Hugging Face. Its HTTP client overflows on the huge values that some environments set
+export HF_HUB_ETAG_TIMEOUT := 300
 
 .PHONY: demo test lint export outputs tutorials docs browser wheel plain bench gpu
 
