@@ -2626,7 +2626,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                           'esc_fastai/training/fit.py'),
                                          'esc_fastai.training.fit._Record.after_fit': ( 'api/training/fit.html#_record.after_fit',
                                                                                         'esc_fastai/training/fit.py'),
-                                         'esc_fastai.training.fit._Record.after_loss': ( 'api/training/fit.html#_record.after_loss',
+                                         'esc_fastai.training.fit._Record.after_step': ( 'api/training/fit.html#_record.after_step',
                                                                                          'esc_fastai/training/fit.py'),
                                          'esc_fastai.training.fit._Record.after_train': ( 'api/training/fit.html#_record.after_train',
                                                                                           'esc_fastai/training/fit.py'),

@@ -59,10 +59,9 @@ class _Record(Callback):
         self.step_losses: list[float] = []
         self.epoch_losses: list[dict] = []
 
-    def after_loss(self) -> None:
-        if self.training:
-            self.step_losses.append(self.loss.item())
-            self.bar.update()
+    def after_step(self) -> None:  # Reading the loss waits for a GPU, as fastai's `Recorder` is about to anyway
+        self.step_losses.append(self.loss.item())
+        self.bar.update()
 
     def after_train(self) -> None:
         self.random_state = torch.get_rng_state()
