@@ -34,7 +34,7 @@ def main():
             "high": high,
         }
         row |= {name: result.metrics.get(name) for name in ("events_found", "false_alarms_per_hour")}
-        row |= {"seconds": result.metrics["seconds"], "cores": result.hardware["cores"]}
+        row["seconds"] = result.metrics["seconds"]
         rows.append(row | {"calibration_error": calibration_error(result.predictions) if task == "Single" else None})
     keep(rows, FIGURES / "general.csv", ["data", "recipe"])
 

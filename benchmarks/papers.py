@@ -8,8 +8,6 @@ import pandas as pd
 from figures import FIGURES, keep
 from timing import COMMAND, run
 
-from esc_fastai.core.work import cores
-
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options are passed on.", allow_abbrev=False)
@@ -19,7 +17,7 @@ def main():
     args, options = parser.parse_known_args()
     print(run(COMMAND, "paper", args.data, *options, "--out", args.out))
     command = shlex.join(["esc-fastai", "paper", args.data.name, *options, "--out", args.run])
-    rows = pd.read_csv(args.out / "paper.csv").assign(run=args.run, cores=cores(), command=command)
+    rows = pd.read_csv(args.out / "paper.csv").assign(run=args.run, command=command)
     keep(rows, FIGURES / "papers.csv", ["run", "table", "row"])
 
 
